@@ -1,0 +1,3 @@
+from kserve_v2.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The protocol's values and rules. Nothing here does I/O."""

@@ -1,0 +1,85 @@
+"""What a model says about its tensors."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kserve_v2.protocol.datatypes import BY_NAME, Datatype
+from kserve_v2.protocol.errors import quoted, suggestion
+
+
+@dataclass(frozen=True, init=False)
+class TensorSpec:
+    """A tensor's name, datatype and whole shape, in which -1 is any size.
+
+    `optional` lets an input be absent. `text` hands a BYTES input to the model as `str`.
+    An output with `default=False` is sent only to callers who name it.
+    """
+
+    name: str
+    datatype: Datatype
+    shape: tuple[int, ...]
+    optional: bool
+    text: bool
+    default: bool
+
+    def __init__(
+        self,
+        name: str,
+        datatype: str,
+        shape: Sequence[int],
+        *,
+        optional: bool = False,
+        text: bool = False,
+        default: bool = True,
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"a tensor's name must be a non-empty string, got {name!r}")
+        where = f"tensor {quoted(name)}"
+        if datatype not in BY_NAME:
+            hint = suggestion(str(datatype).upper(), BY_NAME)
+            raise ValueError(f"{where}: unknown datatype {quoted(datatype)}; {hint}")
+        if text and datatype != Datatype.BYTES:
+            raise ValueError(f"{where}: text=True needs the datatype BYTES")
+        if not all(hasattr(size, "__index__") and size >= -1 for size in shape):
+            raise ValueError(f"{where}: shape {shape!r} must hold sizes, or -1 for any size")
+        vars(self).update(
+            name=str(name),
+            datatype=BY_NAME[datatype],
+            shape=tuple(map(operator.index, shape)),
+            optional=bool(optional),
+            text=bool(text),
+            default=bool(default),
+        )
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        if len(shape) != len(self.shape):
+            return False
+        for wanted, size in zip(self.shape, shape):  # noqa: B905, SIM110 - on every request
+            if wanted != size and wanted != -1:
+                return False
+        return True
+
+
+@dataclass(frozen=True)
+class Signature:
+    """All that the server knows of a loaded model's interface. No specs means anything goes."""
+
+    platform: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    check_inputs: bool = True
+    streaming: bool = False
+
+    @cached_property
+    def inputs_by_name(self) -> dict[str, TensorSpec]:
+        return {spec.name: spec for spec in self.inputs}
+
+    @cached_property
+    def outputs_by_name(self) -> dict[str, TensorSpec]:
+        return {spec.name: spec for spec in self.outputs}
+
+    @cached_property
+    def default_outputs(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.outputs if spec.default)

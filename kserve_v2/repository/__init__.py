@@ -1,0 +1,1 @@
+"""Finds models, loads them and knows their state."""

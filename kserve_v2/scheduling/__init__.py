@@ -1,0 +1,1 @@
+"""Queues requests, and forms them into batches."""
