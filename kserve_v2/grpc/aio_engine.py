@@ -1,0 +1,119 @@
+"""An engine on `grpc.aio`, grpcio's public API."""
+
+import base64
+from collections.abc import Mapping
+from functools import partial
+from time import monotonic
+from typing import Any
+
+import grpc
+
+from kserve_v2.grpc.engine import Methods, Streaming, Unary
+from kserve_v2.protocol.errors import as_serving_error
+from kserve_v2.protocol.messages import RawHeaders
+
+# A status travels in metadata, percent-encoded, and clients refuse more than 8 KiB of that.
+_MOST_DETAIL_BYTES = 2000
+
+
+class _AioRpc:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._reply_headers: dict[str, str] = {}
+        self._has_written = False
+
+    @property
+    def headers(self) -> RawHeaders:
+        return [
+            (name.encode(), base64.b64encode(value) if type(value) is bytes else value.encode())
+            for name, value in self._context.invocation_metadata() or ()
+        ]
+
+    @property
+    def deadline(self) -> float | None:
+        remaining = self._context.time_remaining()
+        return None if remaining is None else monotonic() + remaining
+
+    def set_reply_headers(self, headers: Mapping[str, str]) -> None:
+        self._reply_headers |= headers
+        self._context.set_trailing_metadata(tuple(self._reply_headers.items()))
+
+    async def read(self) -> bytes | None:
+        message = await self._context.read()
+        return message if isinstance(message, bytes) else None
+
+    async def write(self, message: bytes) -> None:
+        await self.begin_reply()
+        await self._context.write(message)
+
+    async def begin_reply(self) -> None:
+        if self._reply_headers and not self._has_written:
+            await self._context.send_initial_metadata(tuple(self._reply_headers.items()))
+        self._has_written = True
+
+    def fail(self, fault: Exception) -> None:
+        if not self._context.done():
+            error = as_serving_error(fault)
+            self._context.set_code(grpc.StatusCode[error.grpc_code])
+            details = str(error).encode()[:_MOST_DETAIL_BYTES]
+            self._context.set_details(details.decode(errors="ignore"))
+
+
+async def _unary(method: Unary, request: bytes, context: Any) -> bytes:
+    rpc = _AioRpc(context)
+    try:
+        reply = await method(request, rpc)
+        await rpc.begin_reply()
+    except Exception as fault:
+        rpc.fail(fault)
+        return b""
+    return reply
+
+
+async def _streaming(method: Streaming, requests: Any, context: Any) -> None:
+    rpc = _AioRpc(context)
+    try:
+        await method(rpc)
+    except grpc.aio.BaseError:
+        pass  # The caller left in the middle of a write.
+    except Exception as fault:
+        rpc.fail(fault)
+
+
+class _Router(grpc.GenericRpcHandler):
+    def __init__(self, methods: Methods) -> None:
+        self._handlers: dict[str, Any] = {}
+        for path, unary in methods.unary.items():
+            self._handlers[path] = grpc.unary_unary_rpc_method_handler(partial(_unary, unary))
+        for path, method in methods.streaming.items():
+            self._handlers[path] = grpc.stream_stream_rpc_method_handler(
+                partial(_streaming, method)
+            )
+
+    def service(self, handler_call_details: Any) -> Any:
+        return self._handlers.get(handler_call_details.method)
+
+
+class AioEngine:
+    def __init__(self, methods: Methods, max_request_bytes: int) -> None:
+        options = {
+            "grpc.max_receive_message_length": min(max_request_bytes, (1 << 31) - 1),
+            "grpc.max_send_message_length": -1,
+            "grpc.so_reuseport": 0,  # or a taken port would be shared in silence
+            # Clients that ping to keep a connection alive are not to be sent away.
+            "grpc.keepalive_permit_without_calls": 1,
+            "grpc.http2.min_ping_interval_without_data_ms": 1000,
+        }
+        self._server = grpc.aio.server(handlers=[_Router(methods)], options=list(options.items()))
+
+    def bind(self, address: str) -> int:
+        try:
+            return self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise OSError("gRPC could not bind it") from None
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def stop(self, grace: float) -> None:
+        await self._server.stop(grace)

@@ -1,0 +1,141 @@
+"""Inference messages, raw or typed, to and from numpy."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kserve_v2.protocol.datatypes import BY_DTYPE, Array, Datatype, narrow_integers, object_array
+from kserve_v2.protocol.errors import InvalidRequest, quoted
+from kserve_v2.protocol.messages import InferRequest, InferResponse, Parameters
+from kserve_v2.protocol.tensors import bad_input, check_declaration, from_raw, to_raw, wrong_count
+
+# A packed field of floats is a key, a length, and then the same bytes as an array.
+_PACKED_KEY = {Datatype.FP32: b"\x32", Datatype.FP64: b"\x3a"}
+_WIRE_DTYPE = {
+    "bool_contents": np.bool_,
+    "int_contents": np.int32,
+    "int64_contents": np.int64,
+    "uint_contents": np.uint32,
+    "uint64_contents": np.uint64,
+}
+
+
+def decode_request(message: Any) -> tuple[InferRequest, bool]:
+    """The request, and whether its tensors were typed."""
+    request = InferRequest(message.id, read_parameters(message.parameters), {}, (), {}, {}, [])
+    request.parameters.pop("binary_data_output", None)
+    entries, raw, inputs = message.inputs, message.raw_input_contents, request.inputs
+    if raw and len(raw) != len(entries):
+        _refuse_mixture(entries)
+        raise InvalidRequest(
+            f"raw_input_contents has {len(raw)} entries for {len(entries)} inputs; send one each"
+        )
+    for index, entry in enumerate(entries):
+        name = entry.name
+        datatype, shape = check_declaration(name, entry.datatype, entry.shape[:], inputs)
+        if not raw:
+            inputs[name] = _from_typed(name, datatype, shape, entry.contents)
+        else:
+            if entry.HasField("contents"):
+                _refuse_mixture([entry])
+            inputs[name] = from_raw(name, datatype, shape, raw[index])
+        if entry.parameters:
+            _keep_parameters(request.input_parameters, entry, "binary_data_size")
+    if outputs := message.outputs:
+        request.outputs = tuple({entry.name: None for entry in outputs})
+        for entry in outputs:
+            _keep_parameters(request.output_parameters, entry, "binary_data")
+    return request, bool(inputs) and not raw
+
+
+def _refuse_mixture(entries: Any) -> None:
+    for entry in entries:
+        if entry.contents.ListFields():
+            raise bad_input(entry.name, "it has contents as well as raw_input_contents; send one")
+
+
+def _keep_parameters(kept: dict[str, Parameters], entry: Any, rest_only: str) -> None:
+    parameters = read_parameters(entry.parameters)
+    parameters.pop(rest_only, None)
+    if parameters:
+        kept[entry.name] = parameters
+
+
+def read_parameters(given: Any) -> Parameters:
+    """Those with no value count as absent."""
+    parameters = {}
+    if given:
+        for key, parameter in given.items():
+            if choice := parameter.WhichOneof("parameter_choice"):
+                parameters[key] = getattr(parameter, choice)
+    return parameters
+
+
+def _from_typed(name: str, datatype: Datatype, shape: tuple[int, ...], contents: Any) -> Array:
+    field, count = datatype.grpc_field, math.prod(shape)
+    if field is None and count:
+        raise bad_input(name, f"{datatype} has no typed form; send it in raw_input_contents")
+    for used, _ in contents.ListFields():
+        if used.name != field:
+            place = field or "raw_input_contents"
+            raise bad_input(name, f"{datatype} values belong in {place}, not in {used.name}")
+    values: Any = getattr(contents, field) if field else ()
+    if len(values) != count:
+        raise wrong_count(name, shape, len(values))
+    if field is None or not count:
+        return np.empty(shape, datatype.dtype)
+    if datatype is Datatype.BYTES:
+        return object_array(values[:], shape)
+    if datatype in _PACKED_KEY:
+        contents.DiscardUnknownFields()
+        packed = contents.SerializeToString()
+        return np.ndarray(
+            shape, datatype.dtype, packed, len(packed) - count * datatype.dtype.itemsize
+        )
+    array: Array = np.array(values[:], _WIRE_DTYPE[field]).reshape(shape)
+    try:
+        return array if array.dtype == datatype.dtype else narrow_integers(array, datatype)
+    except OverflowError:
+        limits = np.iinfo(datatype.dtype)
+        value = int(array.max() if array.max() > limits.max else array.min())
+        fault = f"{datatype} takes values from {limits.min} to {limits.max}, got {quoted(value)}"
+        raise bad_input(name, fault) from None
+
+
+def encode_response(response: InferResponse, typed: bool, message: Any) -> None:
+    """Fill in a ModelInferResponse. It is all raw if any output has no typed form."""
+    message.model_name = response.model_name
+    message.model_version = response.model_version
+    message.id = response.id
+    if response.parameters:
+        write_parameters(response.parameters, message.parameters)
+    outputs = response.outputs or {}
+    typed = typed and all(BY_DTYPE[array.dtype].grpc_field for array in outputs.values())
+    for name, array in outputs.items():
+        datatype = BY_DTYPE[array.dtype]
+        entry = message.outputs.add(name=name, datatype=datatype, shape=array.shape)
+        if not typed:
+            message.raw_output_contents.append(to_raw(array))
+        elif datatype in _PACKED_KEY:
+            head = _PACKED_KEY[datatype] + _varint(array.nbytes)
+            entry.contents.MergeFromString(head + array.tobytes())
+        else:
+            getattr(entry.contents, str(datatype.grpc_field)).extend(array.ravel().tolist())
+
+
+def write_parameters(parameters: Parameters, target: Any) -> None:
+    for key, value in parameters.items():
+        if type(value) is int:
+            choice = "int64_param" if value < 1 << 63 else "uint64_param"
+        else:
+            choice = {bool: "bool_param", float: "double_param", str: "string_param"}[type(value)]
+        setattr(target[key], choice, value)
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 127:
+        encoded.append(value & 127 | 128)
+        value >>= 7
+    return bytes([*encoded, value])

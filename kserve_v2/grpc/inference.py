@@ -1,0 +1,69 @@
+"""ModelInfer, and what ModelStreamInfer shares with it."""
+
+import asyncio
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from kserve_v2.grpc.codec import decode_request, encode_response
+from kserve_v2.grpc.engine import Rpc
+from kserve_v2.grpc.schema import INFERENCE, message_classes
+from kserve_v2.protocol.errors import InvalidRequest, ServingError
+from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.repository.served import ServedModel
+from kserve_v2.service import Service
+
+ModelInferRequest, ModelInferResponse = message_classes(INFERENCE, "ModelInfer")
+
+
+def parse(kind: Any, payload: bytes) -> Any:
+    try:
+        return kind.FromString(payload)
+    except DecodeError:
+        raise InvalidRequest(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
+
+
+class GrpcCaller:
+    can_stream = False
+
+    def __init__(self, payload: bytes, rpc: Rpc) -> None:
+        self.message = parse(ModelInferRequest, payload)
+        self.typed = False
+        self._rpc = rpc
+        self._size = len(payload)
+
+    def decode(self, model: ServedModel) -> InferRequest:
+        request, typed = decode_request(self.message)
+        self.message = None  # It holds a second copy of the tensors.
+        request.headers, request.deadline = self._rpc.headers, self._rpc.deadline
+        request.wire_size = self._size
+        self.typed = typed and not model.dialect.always_raw
+        return request
+
+
+class _UnaryCaller(GrpcCaller):
+    def __init__(self, payload: bytes, rpc: Rpc) -> None:
+        super().__init__(payload, rpc)
+        self.reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+
+    def on_response(self, response: InferResponse) -> None:
+        if not self.reply.done():
+            message = ModelInferResponse()
+            encode_response(response, self.typed, message)
+            if response.headers:
+                self._rpc.set_reply_headers(response.headers)
+            self.reply.set_result(message.SerializeToString())
+
+    def on_error(self, error: ServingError) -> None:
+        if not self.reply.done():
+            # A copy, because one error may fail many calls and each raise adds to its traceback.
+            self.reply.set_exception(ServingError(str(error), error.status))
+
+
+async def model_infer(service: Service, payload: bytes, rpc: Rpc) -> bytes:
+    caller = _UnaryCaller(payload, rpc)
+    job = service.infer(caller.message.model_name, caller.message.model_version, caller)
+    try:
+        return await caller.reply
+    finally:
+        job.cancel()

@@ -1,0 +1,105 @@
+"""Triton's ModelStreamInfer: many requests on one stream, each with any number of replies."""
+
+import asyncio
+
+from kserve_v2.grpc.codec import encode_response, read_parameters
+from kserve_v2.grpc.engine import Rpc
+from kserve_v2.grpc.inference import GrpcCaller
+from kserve_v2.grpc.schema import INFERENCE, message_classes
+from kserve_v2.protocol.errors import ServingError, as_serving_error
+from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.repository.served import ServedModel
+from kserve_v2.service import Service
+
+_, StreamResponse = message_classes(INFERENCE, "ModelStreamInfer")
+# Past this many unanswered requests the stream is not read, which holds its sender back.
+MAX_OPEN_REQUESTS = 256
+_WANTS_END_MARK = "triton_enable_empty_final_response"
+
+
+class _StreamCaller(GrpcCaller):
+    can_stream = True
+
+    def __init__(self, payload: bytes, rpc: Rpc) -> None:
+        super().__init__(payload, rpc)
+        self.id = self.message.id
+        self.wants_end_mark = read_parameters(self.message.parameters).get(_WANTS_END_MARK) is True
+        self.model_streams = False
+        self.events: asyncio.Queue[InferResponse | ServingError] = asyncio.Queue()
+
+    def decode(self, model: ServedModel) -> InferRequest:
+        self.model_streams = model.description.signature.streaming
+        request = super().decode(model)
+        request.parameters.pop(_WANTS_END_MARK, None)
+        return request
+
+    def on_response(self, response: InferResponse) -> None:
+        self.events.put_nowait(response)
+
+    def on_error(self, error: ServingError) -> None:
+        self.events.put_nowait(error)
+
+
+class _Stream:
+    def __init__(self, service: Service, rpc: Rpc) -> None:
+        self._service = service
+        self._rpc = rpc
+        self._errors_end_it = (b"triton_grpc_error", b"true") in rpc.headers
+        self._room = asyncio.Semaphore(MAX_OPEN_REQUESTS)
+        self._writing = asyncio.Lock()
+        # The last request to each plain model. Clients expect those answers in order.
+        self._latest: dict[str, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                while await self._room.acquire() and (data := await self._rpc.read()) is not None:
+                    group.create_task(self._answer(_StreamCaller(data, self._rpc)))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _answer(self, caller: _StreamCaller) -> None:
+        name, job, task = caller.message.model_name, None, asyncio.current_task()
+        assert task is not None
+        try:
+            try:
+                job = self._service.infer(name, caller.message.model_version, caller)
+            except Exception as error:
+                caller.on_error(as_serving_error(error))
+            if not caller.model_streams:
+                earlier, self._latest[name] = self._latest.get(name), task
+                if earlier:
+                    await asyncio.wait([earlier])
+            while not await self._write(caller, await caller.events.get()):
+                assert job is not None
+                job.acknowledge()
+        finally:
+            if job:
+                job.cancel()
+            if self._latest.get(name) is task:
+                del self._latest[name]
+            self._room.release()
+
+    async def _write(self, caller: _StreamCaller, event: InferResponse | ServingError) -> bool:
+        """Returns whether that was the request's last event."""
+        message = StreamResponse()
+        if isinstance(event, ServingError):
+            if self._errors_end_it:
+                raise ServingError(str(event), event.status)
+            message.error_message = str(event) or "the model refused the request"
+            message.infer_response.id, final = caller.id, True
+        elif event.outputs is None and not caller.wants_end_mark:
+            return True
+        else:
+            encode_response(event, caller.typed, message.infer_response)
+            if event.headers:
+                self._rpc.set_reply_headers(event.headers)
+            final = event.final
+        message.infer_response.parameters["triton_final_response"].bool_param = final
+        async with self._writing:
+            await self._rpc.write(message.SerializeToString())
+        return final
+
+
+async def model_stream_infer(service: Service, rpc: Rpc) -> None:
+    await _Stream(service, rpc).run()
