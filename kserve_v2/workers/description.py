@@ -1,0 +1,115 @@
+"""What a worker tells the server once its model has loaded."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from kserve_v2.model import Model
+from kserve_v2.protocol.errors import LoadError, quoted
+from kserve_v2.protocol.messages import Tensors
+from kserve_v2.protocol.outputs import conform_outputs
+from kserve_v2.protocol.specs import Signature, TensorSpec
+from kserve_v2.settings import ASYNC_CONCURRENCY, KEYS, Settings, check_settings
+from kserve_v2.source import ModelSource
+from kserve_v2.workers.frames import pack, unpack
+
+
+@dataclass(frozen=True)
+class Description:
+    signature: Signature
+    settings: Settings
+    is_async: bool
+    example: Tensors
+
+    def to_plain(self) -> tuple[Any, list[Any]]:
+        """A message and its blobs."""
+        signature = asdict(self.signature)
+        for spec in signature["inputs"] + signature["outputs"]:
+            spec["datatype"] = spec["datatype"].value
+        blobs: list[Any] = []
+        return (signature, asdict(self.settings), self.is_async, pack(self.example, blobs)), blobs
+
+    @classmethod
+    def from_plain(cls, message: Any, blobs: list[Any]) -> "Description":
+        signature, settings, is_async, example = message
+        for side in ("inputs", "outputs"):
+            signature[side] = tuple(TensorSpec(**spec) for spec in signature[side])
+        return cls(Signature(**signature), Settings(**settings), is_async, unpack(example, blobs))
+
+
+def runs_on_a_loop(model: Model) -> bool:
+    method = model.execute if _overrides(model, "execute") else model.predict
+    return _is(method, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+
+
+def describe(model: Model, source: ModelSource) -> Description:
+    """Read a loaded model's attributes. Raises LoadError if they cannot be served."""
+    if not _overrides(model, "predict") and not _overrides(model, "execute"):
+        raise LoadError(f"{type(model).__name__} must define predict(self, inputs, context)")
+    generates = _is(model.predict, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    signature = Signature(
+        platform=str(model.platform),
+        inputs=_specs(model, "inputs"),
+        outputs=_specs(model, "outputs"),
+        check_inputs=bool(model.check_inputs),
+        streaming=bool(model.streaming) or generates,
+    )
+    is_async = runs_on_a_loop(model)
+    values = {key: _plain(getattr(model, key)) for key in KEYS if hasattr(model, key)}
+    values.pop("isolation", None)  # settled before any of the model's code ran
+    values = check_settings({**values, **source.settings})
+    if generates and not _overrides(model, "execute"):
+        values["max_batch_size"] = 0
+    if is_async and not values["max_batch_size"]:
+        values.setdefault("max_concurrency", ASYNC_CONCURRENCY)
+    if isinstance(source.adapter, Model):
+        # There is only the one object, so its instances are threads that share it.
+        values["max_concurrency"] = values.get("max_concurrency", 1) * values.pop("instances", 1)
+    if values["max_batch_size"]:
+        _check_batchable(signature)
+    return Description(signature, Settings(**values), is_async, _example(model, signature))
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _overrides(model: Model, name: str) -> bool:
+    return getattr(getattr(model, name), "__func__", None) is not getattr(Model, name)
+
+
+def _is(method: Callable[..., Any], *tests: Callable[[Any], bool]) -> bool:
+    return any(test(method) or test(inspect.unwrap(method)) for test in tests)
+
+
+def _specs(model: Model, side: str) -> tuple[TensorSpec, ...]:
+    specs = getattr(model, side)
+    if not isinstance(specs, list | tuple) or not all(isinstance(s, TensorSpec) for s in specs):
+        raise LoadError(f'{side} must be a list like [TensorSpec("x", "FP32", [-1, 4])]')
+    names = [spec.name for spec in specs]
+    for name in names:
+        if names.count(name) > 1:
+            raise LoadError(f"{side} names {quoted(name)} twice; give each tensor its own name")
+    return tuple(specs)
+
+
+def _check_batchable(signature: Signature) -> None:
+    for spec in signature.inputs + signature.outputs:
+        if spec.shape[:1] != (-1,):
+            raise LoadError(
+                f"tensor {quoted(spec.name)} has shape {list(spec.shape)}, but batching needs "
+                "-1 as every tensor's first dimension; add it, or set max_batch_size = 0"
+            )
+
+
+def _example(model: Model, signature: Signature) -> Tensors:
+    if not isinstance(model.example, Mapping):
+        return {}
+    specs = signature.inputs if signature.check_inputs else ()
+    try:
+        return conform_outputs(Signature("", (), specs), model.example, ())
+    except Exception as error:
+        raise LoadError(f"example must hold valid inputs by name ({error})") from None

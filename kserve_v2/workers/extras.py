@@ -1,0 +1,63 @@
+"""Makes the headers and parameters that a model set safe to send on either transport."""
+
+import re
+import string
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from kserve_v2.protocol.errors import ServingError, quoted
+from kserve_v2.protocol.messages import Parameters
+
+# What both HTTP and gRPC allow in a name, less the names that they use themselves.
+_NAME = re.compile(r"(?!grpc-)[a-z0-9_.-]+(?<!-bin)")
+_FRAMING = frozenset(
+    {
+        "connection",
+        "content-encoding",
+        "content-length",
+        "content-type",
+        "inference-header-content-length",
+        "keep-alive",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+_PRINTABLE = string.punctuation + " "
+
+
+def clean_headers(headers: Mapping[Any, Any]) -> dict[str, str]:
+    """Characters outside printable ASCII are percent-encoded, so a value is always one line."""
+    cleaned = {}
+    for given, value in headers.items():
+        name = str(given).lower()
+        if name in _FRAMING or not _NAME.fullmatch(name):
+            raise ServingError(
+                f"response header {quoted(given)} is reserved, or is not a valid name; "
+                "use one like x-my-header"
+            )
+        cleaned[name] = quote(value if type(value) is bytes else str(value), _PRINTABLE).strip()
+    return cleaned
+
+
+def clean_parameters(parameters: Mapping[Any, Any]) -> Parameters:
+    cleaned = {}
+    for name, given in parameters.items():
+        value = given.item() if isinstance(given, np.generic) else given
+        if isinstance(value, str):
+            value = value.encode(errors="backslashreplace").decode()
+        elif type(value) not in (bool, float) and not _is_64_bit(value):
+            raise ServingError(
+                f"response parameter {quoted(name)} must be a string, a 64-bit number or a "
+                f"boolean, not {type(given).__name__}"
+            )
+        cleaned[str(name)] = value
+    return cleaned
+
+
+def _is_64_bit(value: object) -> bool:
+    return type(value) is int and -(1 << 63) <= value < 1 << 64

@@ -1,0 +1,303 @@
+"""The server's handle on one worker: it sends calls, routes replies and times them."""
+
+import asyncio
+import logging
+import os
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any, Protocol
+
+from kserve_v2.protocol.datatypes import Array
+from kserve_v2.protocol.errors import LoadError, ServingError, TimedOut, Unavailable, quoted
+from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
+from kserve_v2.source import ModelSource
+from kserve_v2.workers.arena import Arena, create_arena
+from kserve_v2.workers.channel import Channel
+from kserve_v2.workers.description import Description
+from kserve_v2.workers.frames import CANCEL, CREDIT, STREAM_WINDOW, Framer, pack, unpack
+from kserve_v2.workers.hosts import ProcessHost, ThreadHost
+
+log = logging.getLogger("kserve_v2")
+
+_CANCEL_GRACE = 2.0  # seconds for a cancelled call to end, before its worker is replaced
+_UNLOAD_GRACE = 10.0
+
+
+class Task(ABC):
+    """A request, or some rows of one, as an instance runs it."""
+
+    __slots__ = ("call", "inputs", "request", "rows", "ticket", "unread")
+    request: InferRequest
+    inputs: Tensors
+    rows: int  # 0 if the model is not batched
+    call: "RunningCall | None"
+    ticket: int
+    unread: int  # a stream's replies that its reader has yet to take
+
+    @abstractmethod
+    def respond(self, response: InferResponse) -> None: ...
+
+    @abstractmethod
+    def fail(self, error: ServingError) -> None: ...
+
+
+class Owner(Protocol):
+    """Who hands an instance its work."""
+
+    def capacity_changed(self) -> None: ...
+    def call_raised(self, tasks: list[Any], error: ServingError, merged: bool) -> None: ...
+    def call_never_started(self, tasks: list[Any], error: ServingError) -> None: ...
+
+
+class RunningCall:
+    __slots__ = ("heard", "id", "instance", "open", "overdue", "returned", "size", "started")
+
+    def __init__(self, instance: "Instance", call_id: int, size: int) -> None:
+        self.instance = instance
+        self.id = call_id
+        self.size = self.open = size
+        self.started = self.heard = monotonic()
+        self.returned = self.overdue = False
+
+
+class Instance:
+    description: Description
+
+    def __init__(self, source: ModelSource, owner: Owner) -> None:
+        self.busy = 0  # calls that have not returned
+        self.has_answered = False
+        self._name = quoted(source.name)
+        self._owner = owner
+        self._loop = asyncio.get_running_loop()
+        self._calls: dict[int, RunningCall] = {}
+        self._tasks: dict[int, Task] = {}
+        self._next_ticket = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._accepting = False
+        self._loaded: asyncio.Future[tuple[Any, list[Any]]] = self._loop.create_future()
+
+        (work, their_work), (control, their_control) = socket.socketpair(), socket.socketpair()
+        self._sockets = work, control
+        arena = create_arena()
+        try:
+            framer = Framer(None if arena is None else Arena(arena, lane=0))
+            host_type = ThreadHost if source.in_thread else ProcessHost
+            self._host = host_type(source, their_work, their_control, arena)
+        except OSError as error:
+            work.close()
+            control.close()
+            raise LoadError(f"its worker could not be started: {error}") from None
+        finally:
+            their_work.close()
+            their_control.close()
+            if arena is not None:
+                os.close(arena)
+        self._work = Channel(framer, lambda *frame: self._loaded.set_result(frame))
+        self._control = Channel(Framer(), lambda *_: None)
+
+    async def load(self) -> None:
+        """Wait until the model has loaded. Raises LoadError if it does not."""
+        try:
+            await self._work.open(self._sockets[0])
+            await self._control.open(self._sockets[1])
+            await _first_of(self._loaded, self._work.closed, self._host.ended)
+            if not self._loaded.done():
+                how = await self._ending()
+                if not self._loaded.done():
+                    raise LoadError(f"its worker {how} while loading")
+            message, blobs = self._loaded.result()
+            if isinstance(message, str):
+                raise LoadError(message)
+        except BaseException:
+            await self._tear_down()
+            raise
+        self.description = Description.from_plain(message, blobs)
+        self._concurrency = self.description.settings.max_concurrency
+        self._timeout = self.description.settings.timeout_ms / 1000
+        self._work.on_message = self._on_replies
+        self._accepting = True
+
+    @property
+    def is_free(self) -> bool:
+        return self._accepting and self.busy < self._concurrency and self._work.is_open
+
+    @property
+    def can_serve(self) -> bool:
+        hung = sum(call.overdue and not call.returned for call in self._calls.values())
+        return self._accepting and self._work.is_open and hung < self._concurrency
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        call = RunningCall(self, self._next_ticket, len(tasks))
+        blobs: list[Array] = []
+        entries = []
+        for ticket, task in enumerate(tasks, call.id):
+            task.call, task.ticket, task.unread = call, ticket, 0
+            self._tasks[ticket] = task
+            request = task.request
+            entries.append(
+                (
+                    request.id,
+                    request.parameters,
+                    pack(task.inputs, blobs),
+                    task.rows,
+                    request.outputs,
+                    request.input_parameters,
+                    request.output_parameters,
+                    request.headers,
+                    request.query,
+                )
+            )
+        self._next_ticket += len(tasks)
+        self._calls[call.id] = call
+        self.busy += 1
+        if self._timer is None and self._timeout:
+            self._timer = self._loop.call_later(self._timeout, self._check_timeouts)
+        self._work.send((call.id, entries), blobs)
+
+    def cancel(self, task: Task) -> None:
+        """Nobody wants the answer any more."""
+        if self._release(task.ticket):
+            self._control.send((CANCEL, task.ticket, 0))
+
+    def acknowledge(self, task: Task) -> None:
+        """A stream's reader has taken one reply."""
+        assert task.call is not None
+        task.unread -= 1
+        task.call.heard = monotonic()
+        self._control.send((CREDIT, task.ticket, 1))
+
+    async def until_dead(self) -> str:
+        """Wait for the worker to die, then settle its calls. Returns how it died."""
+        await _first_of(self._work.closed, self._host.ended)
+        self._accepting = False
+        how = await self._ending()
+        error = ServingError(f"the worker of model {self._name} {how}; it is being replaced")
+        if self._calls and self._work.closed.done() and self._work.closed.result():
+            newest = self._calls[max(self._calls)]
+            if newest.id + newest.size == self._next_ticket:
+                self._owner.call_never_started(self._release_all(newest), error)
+        self._fail_all(error)
+        await self._tear_down()
+        return how
+
+    async def stop(self) -> None:
+        """Unload the model, and end the worker."""
+        self._accepting = False
+        self._fail_all(Unavailable(f"model {self._name} is being unloaded"))
+        try:
+            self._work.send_no_more()
+            await asyncio.wait([self._host.ended], timeout=_UNLOAD_GRACE)
+        finally:
+            await self._tear_down()
+
+    async def _ending(self) -> str:
+        """Let the last replies in, and learn how the worker ended."""
+        endings: list[asyncio.Future[Any]] = [self._work.closed, self._host.ended]
+        await asyncio.wait(endings, timeout=0.5)
+        return self._host.ended.result() if self._host.ended.done() else "stopped answering"
+
+    async def _tear_down(self) -> None:
+        self._host.kill()
+        self._work.close()
+        self._control.close()
+        if self._timer:
+            self._timer.cancel()
+        if self._host.can_be_killed:
+            await asyncio.wait([self._host.ended])
+
+    def _on_replies(self, message: Any, blobs: list[Any]) -> None:
+        replies, returned = message
+        now = monotonic()
+        raised = None
+        if returned:
+            call = self._calls.get(returned[0])
+            if call is None:
+                return
+            call.returned = True
+            self.busy -= 1
+            raised = returned[1]
+            self._forget_if_over(call)
+        for ticket, packed, parameters, headers, final, error in replies:
+            task = self._tasks.get(ticket)
+            if task is None or task.call is None:
+                continue
+            seconds = now - task.call.started
+            if final:
+                self._release(ticket)
+            else:
+                task.call.heard = now
+                task.unread += 1
+            if error:
+                task.fail(ServingError(*error))
+                continue
+            self.has_answered = True
+            outputs = None if packed is None else unpack(packed, blobs)
+            task.respond(InferResponse(outputs, parameters, headers, final, seconds))
+        if raised:
+            assert call is not None
+            self._owner.call_raised(self._release_all(call), ServingError(*raised), call.size > 1)
+        if returned:
+            self._owner.capacity_changed()
+
+    def _release(self, ticket: int) -> Task | None:
+        task = self._tasks.pop(ticket, None)
+        if task is not None and task.call is not None:
+            call, task.call = task.call, None
+            call.open -= 1
+            if not call.open:
+                self._forget_if_over(call)
+        return task
+
+    def _release_all(self, call: RunningCall) -> list[Task]:
+        released = map(self._release, range(call.id, call.id + call.size))
+        return [task for task in released if task is not None]
+
+    def _forget_if_over(self, call: RunningCall) -> None:
+        if call.returned and not call.open:
+            self._calls.pop(call.id, None)
+
+    def _fail_all(self, error: ServingError) -> None:
+        for call in list(self._calls.values()):
+            for task in self._release_all(call):
+                task.fail(error)
+
+    def _check_timeouts(self) -> None:
+        """One timer serves all calls: it is set for the one that has been silent longest."""
+        now = monotonic()
+        for call in list(self._calls.values()):
+            if not call.overdue and now - call.heard >= self._timeout:
+                self._time_out(call)
+        heard = [call.heard for call in self._calls.values() if not call.overdue]
+        self._timer = None
+        if heard:
+            delay = max(min(heard) + self._timeout - now, 0.001)
+            self._timer = self._loop.call_later(delay, self._check_timeouts)
+
+    def _time_out(self, call: RunningCall) -> None:
+        call.overdue = True
+        tasks = self._release_all(call)
+        limit = f"timeout_ms ({self.description.settings.timeout_ms:g})"
+        reader_stalled = any(task.unread >= STREAM_WINDOW for task in tasks)
+        if reader_stalled:
+            error = TimedOut(f"the stream from model {self._name} was not read for {limit}")
+        else:
+            error = TimedOut(f"model {self._name} gave no answer within its {limit}")
+        log.warning("%s", error)
+        if reader_stalled or self.description.is_async:
+            self._loop.call_later(_CANCEL_GRACE, self._replace_if_stuck, call)
+        else:
+            self._replace_if_stuck(call)
+        for task in tasks:
+            self._control.send((CANCEL, task.ticket, 0))
+            task.fail(error)
+
+    def _replace_if_stuck(self, call: RunningCall) -> None:
+        if not call.returned and self._host.can_be_killed:
+            self._accepting = False
+            self._host.kill()
+
+
+async def _first_of(*futures: "asyncio.Future[Any]") -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)

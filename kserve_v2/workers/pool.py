@@ -1,0 +1,94 @@
+"""Keeps a model's instances alive."""
+
+import asyncio
+import logging
+from time import monotonic
+
+from kserve_v2.protocol.errors import LoadError, quoted
+from kserve_v2.source import ModelSource
+from kserve_v2.workers.description import Description
+from kserve_v2.workers.instance import Instance, Owner
+
+log = logging.getLogger("kserve_v2")
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 30.0
+_STEADY_SECONDS = 30.0  # a worker that lived this long was not in a crash loop
+
+
+class Pool:
+    description: Description
+
+    def __init__(self, source: ModelSource, owner: Owner) -> None:
+        self.restarts = 0
+        self.failure = ""  # why the last replacement did not load
+        self._source = source
+        self._owner = owner
+        self._instances: list[Instance] = []
+        self._keepers: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        """The first instance goes alone: its class may say how many there are."""
+        try:
+            self.description = (await self._add()).description
+            async with asyncio.TaskGroup() as group:
+                for _ in range(1, self.description.settings.instances):
+                    group.create_task(self._add())
+        except BaseException as error:
+            await self.stop()
+            raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None
+        self._keepers = [asyncio.create_task(self._keep(each)) for each in self._instances]
+
+    async def stop(self) -> None:
+        for keeper in self._keepers:
+            keeper.cancel()
+        await asyncio.gather(*self._keepers, return_exceptions=True)
+        instances, self._instances = self._instances, []
+        await asyncio.gather(*(instance.stop() for instance in instances))
+
+    @property
+    def can_serve(self) -> bool:
+        return any(instance.can_serve for instance in self._instances)
+
+    def free_instance(self) -> Instance | None:
+        """The least busy of those with room for a call."""
+        best = None
+        for instance in self._instances:
+            if instance.is_free and (best is None or instance.busy < best.busy):
+                best = instance
+        return best
+
+    async def _add(self) -> Instance:
+        instance = Instance(self._source, self._owner)
+        await instance.load()
+        if hasattr(self, "description") and not self._matches(instance.description):
+            await instance.stop()
+            raise LoadError("its tensors or batch size have changed on disk; restart the server")
+        self._instances.append(instance)
+        return instance
+
+    def _matches(self, new: Description) -> bool:
+        old = self.description
+        same_limit = new.settings.max_batch_size == old.settings.max_batch_size
+        return same_limit and new.signature == old.signature
+
+    async def _keep(self, instance: Instance) -> None:
+        name, backoff = quoted(self._source.name), 0.0
+        while True:
+            born = monotonic()
+            how = await instance.until_dead()
+            self._instances.remove(instance)
+            log.error("a worker of model %s %s; starting another", name, how)
+            if instance.has_answered or monotonic() - born > _STEADY_SECONDS:
+                backoff = 0.0
+            while True:
+                await asyncio.sleep(backoff)
+                backoff = min(max(2 * backoff, _FIRST_BACKOFF), _LONGEST_BACKOFF)
+                self.restarts += 1
+                try:
+                    instance = await self._add()
+                    break
+                except (LoadError, OSError) as error:
+                    self.failure = str(error)
+                    log.error("model %s failed to load again: %s", name, error)
+            self.failure = ""
+            self._owner.capacity_changed()

@@ -1,0 +1,184 @@
+"""A worker's life: load the model, run the calls that arrive, unload it."""
+
+import inspect
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from kserve_v2.model import Model
+from kserve_v2.source import ModelSource
+from kserve_v2.workers.call import Call, OpenRequest
+from kserve_v2.workers.description import Description, describe, runs_on_a_loop
+from kserve_v2.workers.frames import CANCEL
+from kserve_v2.workers.imports import importable
+from kserve_v2.workers.link import Link
+from kserve_v2.workers.loading import build, explain
+
+if TYPE_CHECKING:
+    import asyncio
+
+log = logging.getLogger("kserve_v2")
+
+
+class Runner:
+    """The model runs on the thread that calls `run`, unless several sync calls run at once."""
+
+    _model: Model
+    _description: Description
+
+    def __init__(self, source: ModelSource, link: Link) -> None:
+        self._source = source
+        self._link = link
+        self._loop: asyncio.Runner | None = None
+        self._loop_thread: int | None = None
+        self._open: dict[int, OpenRequest] = {}
+        # A cancellation has its own socket, so it can overtake its request.
+        self._admitting = threading.Lock()
+        self._next_ticket = 0
+        self._cancelled_early: set[int] = set()
+
+    def run(self, on_server_gone: Callable[[], None] = lambda: None) -> None:
+        def server_gone() -> None:
+            on_server_gone()
+            self._cancel_all()
+
+        self._link.listen(self._on_control, server_gone)
+        try:
+            if self._load():
+                self._serve()
+                self._unload()
+        finally:
+            if self._loop:
+                self._loop.close()
+            self._link.close()
+
+    def _load(self) -> bool:
+        source = self._source
+        try:
+            with importable(source.folders, shared_process=source.in_thread):
+                self._model = build(source)
+                self._invoke(self._model.load)
+            self._description = describe(self._model, source)
+        except BaseException as error:
+            log.debug("the model failed to load", exc_info=error)
+            self._link.send(explain(error, source))
+            return False
+        self._link.send(*self._description.to_plain())
+        return True
+
+    def _unload(self) -> None:
+        try:
+            self._invoke(self._model.unload)
+        except Exception:
+            log.exception("the model failed to unload")
+
+    def _invoke(self, hook: Callable[[], Any]) -> None:
+        """An async model's hooks see its loop running, whether they are async or not."""
+
+        async def on_the_loop(result: Any = None) -> None:
+            result = result or hook()
+            if inspect.isawaitable(result):
+                await result
+
+        if runs_on_a_loop(self._model):
+            self._event_loop().run(on_the_loop())
+        elif inspect.isawaitable(started := hook()):
+            self._event_loop().run(on_the_loop(started))
+
+    def _event_loop(self) -> "asyncio.Runner":
+        import asyncio  # Only async models pay for this import.
+
+        self._loop = self._loop or asyncio.Runner()
+        return self._loop
+
+    def _serve(self) -> None:
+        concurrency = self._description.settings.max_concurrency
+        if self._description.is_async:
+            self._loop_thread = threading.get_ident()
+            self._event_loop().run(self._serve_on_the_loop())
+        elif concurrency == 1:
+            self._read_calls(self._execute)
+        else:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(concurrency, "kserve-v2 model") as threads:
+                self._read_calls(lambda call: threads.submit(self._execute, call))
+
+    async def _serve_on_the_loop(self) -> None:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        tasks: set[asyncio.Task[None]] = set()
+
+        def start(call: Call) -> None:
+            task = loop.create_task(self._execute_async(call))
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+
+        await asyncio.to_thread(
+            self._read_calls, lambda call: loop.call_soon_threadsafe(start, call)
+        )
+        await asyncio.gather(*tasks)
+
+    def _read_calls(self, start: Callable[[Call], object]) -> None:
+        for (call_id, entries), blobs in self._link.calls():
+            call = Call(self._link, self._description, self._open, self._loop_thread, call_id)
+            with self._admitting:
+                call.admit(entries, blobs)
+                self._next_ticket = call_id + len(entries)
+                for ticket in [t for t in self._cancelled_early if t < self._next_ticket]:
+                    self._cancelled_early.remove(ticket)
+                    if request := self._open.get(ticket):
+                        call.cancel(request)
+            start(call)
+            del call, entries, blobs  # An idle worker should not hold its last inputs.
+        self._cancel_all()
+
+    def _execute(self, call: Call) -> None:
+        try:
+            pending = self._model.execute(call.requests) if call.is_wanted else None
+            if pending is not None and inspect.isawaitable(pending):
+                # A plain `def` that returns an awaitable.
+                import asyncio
+
+                asyncio.run(_awaited(pending))
+        except BaseException as error:
+            call.returned(error)
+        else:
+            call.returned(None)
+
+    async def _execute_async(self, call: Call) -> None:
+        import asyncio
+
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task is not None
+        call.interrupt = lambda: loop.call_soon_threadsafe(task.cancel)
+        try:
+            pending = self._model.execute(call.requests) if call.is_wanted else None
+            if pending is not None:
+                await pending
+        except BaseException as error:
+            call.returned(error)
+        else:
+            call.returned(None)
+
+    def _on_control(self, kind: str, ticket: int, count: int) -> None:
+        with self._admitting:
+            request = self._open.get(ticket)
+            if kind == CANCEL and ticket >= self._next_ticket:
+                self._cancelled_early.add(ticket)
+        if request is None:
+            return
+        if kind == CANCEL:
+            request.call.cancel(request)
+        else:
+            request.call.grant(request, count)
+
+    def _cancel_all(self) -> None:
+        for request in list(self._open.values()):
+            request.call.cancel(request)
+
+
+async def _awaited(pending: Awaitable[None]) -> None:
+    await pending
