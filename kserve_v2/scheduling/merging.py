@@ -1,0 +1,52 @@
+"""Which requests may share a call, and how a split request's answers are joined."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from kserve_v2.protocol.errors import ServingError
+from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.protocol.outputs import bad_output
+
+
+def batch_key(request: InferRequest, vary_headers: frozenset[bytes], by_outputs: bool) -> Hashable:
+    """Equal for requests that differ only in their rows."""
+    key: list[Any] = [(name, each.dtype, each.shape[1:]) for name, each in request.inputs.items()]
+    if request.parameters or request.input_parameters or request.output_parameters:
+        # As text, because 1, 1.0 and True are equal as values.
+        levels = (request.parameters, request.input_parameters, request.output_parameters)
+        key.append(repr([_in_order(level) for level in levels]))
+    if vary_headers:
+        varying = (header for header in request.headers if header[0] in vary_headers)
+        key.append(tuple(sorted(varying, key=lambda header: header[0])))
+    if by_outputs:
+        key.append(request.outputs)
+    return tuple(key)
+
+
+def _in_order(values: dict[str, Any]) -> dict[str, Any]:
+    return {k: _in_order(v) if type(v) is dict else v for k, v in sorted(values.items())}
+
+
+def rejoin(pieces: list[InferResponse]) -> InferResponse:
+    """One response from those of a request's parts, given in row order."""
+    joined = InferResponse({}, {}, {})
+    parts = [piece.outputs or {} for piece in pieces]
+    if any(part.keys() != parts[0].keys() for part in parts):
+        raise ServingError("the model returned different outputs for parts of one request")
+    outputs = {}
+    for name in parts[0]:
+        arrays = [part[name] for part in parts]
+        if len({(array.dtype, array.shape[1:]) for array in arrays}) > 1:
+            raise bad_output(
+                name,
+                "its shape or datatype differs between the parts of a split request; "
+                "send no more rows than the model's max_batch_size",
+            )
+        outputs[name] = np.concatenate(arrays)
+    joined.outputs = outputs
+    for piece in pieces:
+        joined.parameters |= piece.parameters
+        joined.headers |= piece.headers
+    return joined

@@ -1,0 +1,154 @@
+"""Which requests run together, and when. Pure: time is an argument."""
+
+import math
+from collections import deque
+from collections.abc import Hashable
+from itertools import count
+from typing import Generic, TypeAlias, TypeVar
+
+_LOOKAHEAD = 16  # how many requests that do not fit a batch may be passed over
+_PATIENCE = 2  # in gaps between arrivals
+
+
+class Entry:
+    """A waiting request. With `rows` 0 it runs whole and alone."""
+
+    __slots__ = ("arrived", "key", "rows", "taken", "turn")
+
+    def __init__(self, key: Hashable, rows: int, arrived: float) -> None:
+        self.key = key
+        self.rows = rows
+        self.arrived = arrived
+        self.taken = 0
+        self.turn = 0
+
+
+E = TypeVar("E", bound=Entry)
+# Each request in a batch, with the start and stop of the rows that it brings.
+Batch: TypeAlias = list[tuple[E, int, int]]
+
+
+class Company:
+    """Judges from recent traffic whether another request is about to arrive."""
+
+    def __init__(self, max_delay: float) -> None:
+        self._max_delay = max_delay
+        self._present = 0
+        self._overlaps = 0  # in the current run of overlapping arrivals
+        self._gap = 0.0
+        self._last_event = self._last_crowded = -math.inf
+
+    def arrive(self, now: float) -> None:
+        if self._present:
+            gap = now - self._last_event
+            self._gap = (3 * self._gap + gap) / 4 if self._overlaps else gap
+            self._overlaps += 1
+            self._last_crowded = now
+        elif now - self._last_crowded > _PATIENCE * self._gap:
+            self._overlaps = 0
+        self._present += 1
+        self._last_event = now
+
+    def leave(self, now: float) -> None:
+        if self._present > 1:
+            self._last_crowded = now
+        self._present -= 1
+        self._last_event = now  # A caller who has been answered tends to come back.
+
+    def waited_in_vain(self) -> None:
+        if self._present == 1:
+            self._overlaps = 0
+
+    def worth_waiting_until(self, arrived: float) -> float:
+        if self._overlaps < 2 or self._gap > self._max_delay:
+            return -math.inf
+        return min(arrived + self._max_delay, self._last_event + _PATIENCE * self._gap)
+
+
+class BatchQueue(Generic[E]):
+    """Requests wait in a line per key. The line whose head has the earliest turn goes first."""
+
+    def __init__(self, max_rows: int, max_delay: float = 0.0) -> None:
+        self._max_rows = max_rows
+        self._company = Company(max_delay) if max_rows and max_delay else None
+        self._lines: dict[Hashable, deque[E]] = {}
+        self._turns = count()
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def entries(self) -> list[E]:
+        return [entry for line in self._lines.values() for entry in line]
+
+    def add(self, entry: E) -> None:
+        if self._company:
+            self._company.arrive(entry.arrived)
+        entry.turn = next(self._turns)
+        line = self._lines.get(entry.key)
+        if line is None:
+            line = self._lines[entry.key] = deque()
+        line.append(entry)
+
+    def remove(self, entry: E) -> None:
+        line = self._lines[entry.key]
+        line.remove(entry)
+        if not line:
+            del self._lines[entry.key]
+
+    def answered(self, now: float) -> None:
+        """A request that was added has ended, in whatever way."""
+        if self._company:
+            self._company.leave(now)
+
+    def take(self, now: float) -> Batch[E] | float:
+        """For a free instance and a queue that is not empty: a batch, or when to ask again."""
+        lines = self._lines.values()
+        line = min(lines, key=_head_turn)
+        if self._company and not self._is_full(line):
+            due = self._company.worth_waiting_until(line[0].arrived)
+            if now < due:
+                full = [each for each in lines if self._is_full(each)]
+                if not full:
+                    return due
+                line = min(full, key=_head_turn)
+            else:
+                self._company.waited_in_vain()
+        key = line[0].key
+        batch = self._fill(line)
+        if not line:
+            del self._lines[key]
+        return batch
+
+    def _is_full(self, line: deque[E]) -> bool:
+        rows = 0
+        for entry in line:
+            rows += entry.rows - entry.taken
+            if rows >= self._max_rows or entry.taken or not entry.rows:
+                return True
+        return False
+
+    def _fill(self, line: deque[E]) -> Batch[E]:
+        head = line.popleft()
+        start = head.taken
+        head.taken = min(head.rows, start + self._max_rows)
+        batch = [(head, start, head.taken)]
+        if head.taken < head.rows:
+            head.turn = next(self._turns)  # Its next part goes behind everyone now waiting.
+            line.append(head)
+        room = self._max_rows - (head.taken - start) if head.rows else 0
+        passed_over: list[E] = []
+        while room and line and len(passed_over) < _LOOKAHEAD:
+            entry = line.popleft()
+            left = entry.rows - entry.taken
+            if left > room:
+                passed_over.append(entry)
+                continue
+            batch.append((entry, entry.taken, entry.rows))
+            entry.taken = entry.rows
+            room -= left
+        line.extendleft(reversed(passed_over))
+        return batch
+
+
+def _head_turn(line: deque[E]) -> int:
+    return line[0].turn
