@@ -1,0 +1,129 @@
+"""The REST routes."""
+
+import asyncio
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+import kserve_v2
+from kserve_v2.metrics import CONTENT_TYPE, metrics_page
+from kserve_v2.protocol.errors import InvalidRequest, ServingError, quoted
+from kserve_v2.rest import schemas
+from kserve_v2.rest.exchange import Exchange, error_reply
+from kserve_v2.rest.routing import MODEL, Routes, json_reply, model_of, read_object, reply_from
+from kserve_v2.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    app = _bare_app(title="kserve-v2", version=kserve_v2.__version__)
+    routes = Routes(app)
+    app.openapi = routes.document  # type: ignore[method-assign]
+
+    @routes.add("GET", "/v2/health/live", schemas.Live)
+    async def server_live(request: Request) -> Response:
+        return json_reply({"live": True})
+
+    @routes.add("GET", "/v2/health/ready", schemas.Ready)
+    async def server_ready(request: Request) -> Response:
+        """200 if every model can serve, and 503 if not."""
+        return _readiness(service.is_ready(), "the server")
+
+    @routes.add("GET", "/v2", schemas.ServerMetadata)
+    async def server_metadata(request: Request) -> Response:
+        return json_reply(service.server_metadata())
+
+    @routes.add("GET", "/v2/models", schemas.ModelList)
+    async def list_models(request: Request) -> Response:
+        return json_reply({"models": service.catalog.names()})
+
+    @routes.add("GET", MODEL, schemas.ModelMetadata)
+    async def model_metadata(request: Request) -> Response:
+        return json_reply(service.model_metadata(*model_of(request)))
+
+    @routes.add("GET", MODEL + "/ready", schemas.ModelReady)
+    async def model_ready(request: Request) -> Response:
+        """200 if the model can serve, and 503 if not."""
+        name, version = model_of(request)
+        return _readiness(service.is_model_ready(name, version), f"model {quoted(name)}", name=name)
+
+    @routes.add("POST", MODEL + "/infer", schemas.InferenceResponse, schemas.InferenceRequest)
+    async def infer(request: Request) -> Response:
+        """Tensors may also be binary: see the header Inference-Header-Content-Length."""
+        return await _exchange(service, request)
+
+    @routes.add("POST", "/v2/repository/index", list[schemas.IndexEntry], schemas.IndexRequest)
+    async def repository_index(request: Request) -> Response:
+        only_ready = (await read_object(request, service)).get("ready")
+        if not isinstance(only_ready, bool | None):
+            raise InvalidRequest(f'"ready" must be true or false, got {quoted(only_ready)}')
+        return json_reply(service.index(bool(only_ready)))
+
+    return app
+
+
+def create_metrics_app(service: Service) -> FastAPI:
+    app = _bare_app(openapi_url=None)
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(metrics_page(service.catalog), media_type=CONTENT_TYPE)
+
+    return app
+
+
+def _bare_app(**options: Any) -> FastAPI:
+    # FastAPI's documentation pages load scripts from other hosts.
+    app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False, **options)
+    for kind in (ServingError, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _on_error)
+    return app
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        route = f"{request.method} {quoted(request.scope['path'])}"
+        reply = json_reply({"error": f"{route}: {error.detail}"}, error.status_code)
+        reply.headers.update(error.headers or {})
+        return reply
+    if not isinstance(error, ServingError):  # uvicorn logs it
+        error = ServingError("internal error; the server's log has the details")
+    return reply_from(*error_reply(error))
+
+
+def _readiness(ready: bool, what: str, **fields: str) -> Response:
+    if ready:
+        return json_reply({**fields, "ready": True})
+    return json_reply({**fields, "ready": False, "error": f"{what} is not ready"}, 503)
+
+
+async def _exchange(service: Service, request: Request) -> Response:
+    """The same exchange that the fast door runs, by way of ASGI."""
+    written: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
+    exchange = Exchange(
+        service,
+        *model_of(request),
+        request.scope["headers"],
+        request.scope["query_string"],
+        lambda *reply: written.set_result(reply_from(*reply)),
+    )
+
+    async def read_until_the_caller_leaves() -> None:
+        exchange.check_length()
+        async for chunk in request.stream():
+            exchange.feed(chunk)
+        exchange.start()
+        await request.receive()
+
+    reading = asyncio.create_task(read_until_the_caller_leaves())
+    try:
+        outcomes: list[asyncio.Future[Any]] = [written, reading]
+        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+        if not written.done():
+            reading.result()
+            raise ClientDisconnect
+        return written.result()
+    finally:
+        reading.cancel()
+        exchange.cancel()

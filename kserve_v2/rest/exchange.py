@@ -1,0 +1,145 @@
+"""One inference over HTTP, from the first byte of its body to its reply."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+import orjson
+
+from kserve_v2.protocol.errors import ServingError, TooLarge, as_serving_error
+from kserve_v2.protocol.messages import InferRequest, InferResponse, RawHeaders
+from kserve_v2.repository.served import ServedModel
+from kserve_v2.rest.compression import choose_coding, compress, inflate
+from kserve_v2.rest.requests import decode_request
+from kserve_v2.rest.responses import encode_response
+from kserve_v2.scheduling.job import Job
+from kserve_v2.service import Service
+
+# Takes the status, the header lines (each ending in CRLF, none for the length) and the body.
+Write: TypeAlias = Callable[[int, bytes, list[bytes]], None]
+
+_JSON = b"content-type: application/json\r\n"
+_BINARY = b"content-type: application/octet-stream\r\ninference-header-content-length: %d\r\n"
+_TIMING = b"server-timing: queue;dur=%.3f, compute;dur=%.3f\r\n"
+_COMPRESS_IN_A_THREAD = 1 << 17
+
+
+def error_reply(error: ServingError) -> tuple[int, bytes, list[bytes]]:
+    lines = _JSON + b"retry-after: 1\r\n" if error.status == 503 else _JSON
+    return error.status, lines, [orjson.dumps({"error": str(error)})]
+
+
+class Exchange:
+    """It writes exactly one reply, unless it is cancelled first."""
+
+    can_stream = False
+
+    def __init__(
+        self,
+        service: Service,
+        name: str,
+        version: str,
+        headers: RawHeaders,
+        query: bytes,
+        write: Write,
+    ) -> None:
+        self.over = False
+        self._service = service
+        self._name = name
+        self._version = version
+        self._headers = headers
+        self._header = dict(headers).get
+        self._query = query
+        self._write = write
+        self._chunks: list[bytes] = []
+        self._room = service.max_request_bytes
+        self._job: Job | None = None
+
+    def check_length(self) -> None:
+        """Refuse a body that says it is too large, before any of it is read."""
+        if int(self._header(b"content-length", 0)) > self._room:
+            self.on_error(TooLarge(self._room))
+
+    def feed(self, chunk: bytes) -> None:
+        self._room -= len(chunk)
+        if self._room < 0:
+            self.on_error(TooLarge(self._service.max_request_bytes))
+        elif not self.over:
+            chunks = self._chunks
+            if len(chunk) < 256 and chunks and len(chunks[-1]) < 4096:
+                chunks[-1] += chunk  # A list entry costs more than a tiny chunk holds.
+            else:
+                chunks.append(chunk)
+
+    def start(self) -> None:
+        """The whole body has arrived."""
+        if not self.over:
+            try:
+                self._job = self._service.infer(self._name, self._version, self)
+            except Exception as error:
+                self.on_error(as_serving_error(error))
+
+    def cancel(self) -> None:
+        if self._job:
+            self._job.cancel()
+        self._end()
+
+    def decode(self, model: ServedModel) -> InferRequest:
+        body, self._chunks = b"".join(self._chunks), []
+        if coding := self._header(b"content-encoding"):
+            body = inflate(body, coding, self._service.max_request_bytes)
+        description = model.description
+        request, self._binary_outputs = decode_request(
+            body,
+            self._header(b"inference-header-content-length"),
+            description.signature,
+            description.settings.max_batch_size > 0,
+        )
+        request.headers, request.query, request.wire_size = self._headers, self._query, len(body)
+        self._dialect = model.dialect
+        return request
+
+    def on_response(self, response: InferResponse) -> None:
+        text, binary = encode_response(response, self._binary_outputs, self._dialect)
+        lines = _BINARY % len(text) if binary else _JSON
+        lines += _TIMING % (response.queue_seconds * 1000, response.compute_seconds * 1000)
+        for name, value in response.headers.items():
+            lines += f"{name}: {value}\r\n".encode()
+        body = [text, *binary]
+        accepted = self._header(b"accept-encoding")
+        if accepted and (coding := choose_coding(accepted, sum(map(len, body)))):
+            lines += b"content-encoding: %b\r\nvary: accept-encoding\r\n" % coding
+            self._reply_compressed(lines, b"".join(body), coding)
+        else:
+            self._reply(200, lines, body)
+
+    def on_error(self, error: ServingError) -> None:
+        self._reply(*error_reply(error))
+
+    def _reply_compressed(self, lines: bytes, body: bytes, coding: bytes) -> None:
+        if len(body) < _COMPRESS_IN_A_THREAD:
+            self._reply(200, lines, [compress(body, coding)])
+        else:
+            work = asyncio.get_running_loop().run_in_executor(None, compress, body, coding)
+            work.add_done_callback(partial(self._on_compressed, lines))
+
+    def _on_compressed(self, lines: bytes, work: "asyncio.Future[bytes]") -> None:
+        if error := work.exception():
+            self.on_error(as_serving_error(error))
+        else:
+            self._reply(200, lines, [work.result()])
+
+    def _reply(self, status: int, lines: bytes, body: list[bytes]) -> None:
+        if not self.over:
+            write = self._write
+            self._end()
+            write(status, lines, body)
+
+    def _end(self) -> None:
+        # Dropping these breaks the cycles, so that a large body is freed at once.
+        self.over, self._job, self._chunks, self._write = True, None, [], _discard
+
+
+def _discard(status: int, lines: bytes, body: list[bytes]) -> None:
+    pass

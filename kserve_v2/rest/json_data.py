@@ -1,0 +1,143 @@
+"""A tensor's `data` in JSON, to and from numpy, with no value changed on the way."""
+
+import math
+import struct
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import orjson
+
+from kserve_v2.protocol.datatypes import Array, Datatype, narrow_floats, object_array
+from kserve_v2.protocol.errors import InvalidRequest, quoted
+from kserve_v2.protocol.tensors import MAX_RANK, bad_input, wrong_count
+
+# `struct` refuses what numpy would coerce: text, fractions and values out of range.
+_STRUCT_CODE = {
+    Datatype.UINT8: "B",
+    Datatype.UINT16: "H",
+    Datatype.UINT32: "I",
+    Datatype.UINT64: "Q",
+    Datatype.INT8: "b",
+    Datatype.INT16: "h",
+    Datatype.INT32: "i",
+    Datatype.INT64: "q",
+    Datatype.FP16: "e",
+    Datatype.FP32: "f",
+    Datatype.FP64: "d",
+}
+_FLOAT_WORDS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_LARGEST_EXACT_FLOAT = (1 << 53) - 1
+_NON_FINITE: dict[str, tuple[Any, Any, Any]] = {
+    "strict": (None, "Infinity", "-Infinity"),
+    "tokens": (orjson.Fragment("NaN"), orjson.Fragment("Infinity"), orjson.Fragment("-Infinity")),
+    "null": (None, None, None),
+}
+
+
+def from_json(name: str, datatype: Datatype, shape: tuple[int, ...], data: Any) -> Array:
+    if type(data) is not list:
+        data = [data]
+    elif data and type(data[0]) is list:
+        data = _flatten(name, shape, data)
+    if len(data) != math.prod(shape):
+        raise wrong_count(name, shape, len(data))
+    if code := _STRUCT_CODE.get(datatype):
+        try:
+            return np.ndarray(shape, datatype.dtype, struct.pack(f"<{len(data)}{code}", *data))
+        except (struct.error, OverflowError):
+            pass  # Look at each value, to convert it or to name it.
+    if datatype.kind == "bytes":
+        return object_array(_texts(name, data), shape)
+    if datatype.kind == "float":
+        return _floats(name, datatype, data).reshape(shape)
+    return _whole_numbers(name, datatype, data).reshape(shape)
+
+
+def _flatten(name: str, shape: tuple[int, ...], data: list[Any]) -> list[Any]:
+    sizes = [len(data)]
+    while data and type(data[0]) is list:
+        size = len(data[0])
+        if set(map(type, data)) != {list} or set(map(len, data)) != {size}:
+            raise bad_input(name, "data is ragged; lists at one depth must be equally long")
+        if len(sizes) == MAX_RANK:
+            raise bad_input(name, f"data is nested more than {MAX_RANK} deep")
+        sizes.append(size)
+        data = data[0] if len(data) == 1 else list(chain.from_iterable(data))
+    # The innermost lists may be flat, but the outer ones must be the shape's own.
+    outer = [size for size in sizes if size != 1][:-1]
+    if (
+        len(data) == math.prod(shape)
+        and outer != [s for s in shape if s != 1][: len(outer)]
+        and data
+    ):
+        raise bad_input(name, f"data is nested as {sizes}, but shape is {list(shape)}")
+    return data
+
+
+def _bad_element(name: str, index: int, value: Any, wanted: str) -> InvalidRequest:
+    return bad_input(name, f"element {index} is {quoted(value)}, but {wanted}")
+
+
+def _texts(name: str, data: list[Any]) -> list[bytes]:
+    try:
+        return list(map(str.encode, data))
+    except TypeError:
+        index = next(index for index, value in enumerate(data) if type(value) is not str)
+        raise _bad_element(name, index, data[index], "BYTES takes strings") from None
+
+
+def _floats(name: str, datatype: Datatype, data: list[Any]) -> Array:
+    for index, value in enumerate(data):
+        if type(value) not in (float, int, bool):
+            if type(value) in (list, dict) or value not in _FLOAT_WORDS:
+                raise _bad_element(name, index, value, f"{datatype} takes numbers")
+            data[index] = _FLOAT_WORDS[value]
+    values = np.array(data, np.float64)
+    try:
+        return narrow_floats(values, datatype)
+    except OverflowError:
+        index = int(np.where(np.isfinite(values), np.abs(values), 0).argmax())
+        raise _bad_element(name, index, data[index], f"{datatype} cannot hold that") from None
+
+
+def _whole_numbers(name: str, datatype: Datatype, data: list[Any]) -> Array:
+    if datatype is Datatype.BOOL:
+        low, high, wanted = 0, 1, "BOOL takes true or false"
+    else:
+        low, high = np.iinfo(datatype.dtype).min, np.iinfo(datatype.dtype).max
+        wanted = f"{datatype} takes whole numbers from {low} to {high}"
+    for index, value in enumerate(data):
+        if type(value) is float and value.is_integer() and abs(value) <= _LARGEST_EXACT_FLOAT:
+            value = data[index] = int(value)
+        if type(value) not in (int, bool) or not low <= value <= high:
+            raise _bad_element(name, index, value, wanted)
+    return np.array(data, datatype.dtype)
+
+
+def to_json(name: str, array: Array) -> Any:
+    """Flat data for orjson, which writes NaN and infinity as null."""
+    flat = array.ravel()
+    dtype = flat.dtype
+    if dtype.hasobject:
+        try:
+            return list(map(bytes.decode, flat.tolist()))
+        except UnicodeDecodeError:
+            raise InvalidRequest(
+                f"output {quoted(name)}: it is not UTF-8, so JSON cannot carry it; ask for it "
+                'with the parameter "binary_data": true, or use gRPC'
+            ) from None
+    if dtype.itemsize == 2 and dtype.kind not in "iu":
+        return flat.astype(np.float32)
+    return flat
+
+
+def spell_non_finite(data: Any, spelling: str) -> Any:
+    """What `to_json` gave, with NaN and infinity in a dialect's spelling."""
+    if not isinstance(data, np.ndarray) or data.dtype.kind != "f" or np.isfinite(data).all():
+        return data
+    nan, plus, minus = _NON_FINITE[spelling]
+    values = list(data)
+    for index in np.flatnonzero(~np.isfinite(data)):
+        values[index] = nan if np.isnan(data[index]) else plus if data[index] > 0 else minus
+    return values

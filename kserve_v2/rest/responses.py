@@ -1,0 +1,49 @@
+"""An InferResponse as a body, in JSON or with binary tensors."""
+
+from typing import Any
+
+import orjson
+
+from kserve_v2.protocol.datatypes import NAME_OF
+from kserve_v2.protocol.dialect import Dialect
+from kserve_v2.protocol.messages import InferResponse
+from kserve_v2.protocol.tensors import to_raw
+from kserve_v2.rest.json_data import spell_non_finite, to_json
+from kserve_v2.rest.requests import BinaryOutputs
+
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
+
+
+def encode_response(
+    response: InferResponse, binary_outputs: BinaryOutputs, dialect: Dialect
+) -> tuple[bytes, list[bytes]]:
+    """The JSON, and the binary tensors that follow it."""
+    document: dict[str, Any] = {
+        "model_name": response.model_name,
+        "model_version": response.model_version,
+    }
+    if response.id:
+        document["id"] = response.id
+    if response.parameters:
+        document["parameters"] = response.parameters
+    entries = document["outputs"] = []
+    binary = []
+    for name, array in (response.outputs or {}).items():
+        entry: dict[str, Any] = {
+            "name": name,
+            "datatype": NAME_OF[array.dtype],
+            "shape": array.shape,
+        }
+        if binary_outputs and binary_outputs.get(name, binary_outputs.get(None)):
+            binary.append(to_raw(array))
+            entry["parameters"] = {"binary_data_size": len(binary[-1])}
+        else:
+            entry["data"] = to_json(name, array)
+        entries.append(entry)
+    text = orjson.dumps(document, option=_NUMPY)
+    if b"null" in text:  # Cheaper than searching every tensor for a NaN that is seldom there.
+        for entry in entries:
+            if "data" in entry:
+                entry["data"] = spell_non_finite(entry["data"], dialect.non_finite)
+        text = orjson.dumps(document, option=_NUMPY)
+    return text, binary

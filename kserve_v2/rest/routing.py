@@ -1,0 +1,112 @@
+"""What the routes share: replies, bodies, and the document that describes them."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias, TypeVar
+
+import orjson
+from fastapi import FastAPI, Request, Response
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from kserve_v2.protocol.errors import TooLarge
+from kserve_v2.rest import schemas
+from kserve_v2.rest.compression import inflate
+from kserve_v2.rest.json_text import parse_object
+from kserve_v2.service import Service
+
+Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
+H = TypeVar("H", bound=Handler)
+
+MODEL = "/v2/models/{name}"
+_REFERENCE = "#/components/schemas/{model}"
+
+
+class Routes:
+    """Handlers take the bare request: they need nothing from FastAPI but routing and OpenAPI."""
+
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
+        self._bodies: list[type[BaseModel]] = []
+
+    def add(
+        self,
+        method: str,
+        path: str,
+        reply: Any = None,
+        body: type[BaseModel] | None = None,
+        versioned: bool = True,
+        **options: Any,
+    ) -> Callable[[H], H]:
+        """A path under MODEL is also added with `/versions/{version}`, if `versioned`."""
+        paths = [path]
+        if versioned and path.startswith(MODEL):
+            paths.append(path.replace(MODEL, MODEL + "/versions/{version}"))
+        failure = {"model": schemas.Error, "description": "What went wrong"}
+        options["responses"] = {"4XX": failure, "5XX": failure, **options.get("responses", {})}
+
+        def register(handler: H) -> H:
+            for each in paths:
+                self._app.add_api_route(
+                    each,
+                    handler,
+                    methods=[method],
+                    response_model=reply,
+                    operation_id=handler.__name__ + ("" if each == path else "_version"),
+                    openapi_extra=self._describe(each, body),
+                    **options,
+                )
+            return handler
+
+        return register
+
+    def document(self) -> dict[str, Any]:
+        document = FastAPI.openapi(self._app)
+        _, found = models_json_schema(
+            [(body, "validation") for body in self._bodies], ref_template=_REFERENCE
+        )
+        document["components"]["schemas"] |= found["$defs"]
+        return document
+
+    def _describe(self, path: str, body: type[BaseModel] | None) -> dict[str, Any]:
+        described: dict[str, Any] = {
+            "parameters": [
+                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+                for name in ("name", "version")
+                if f"{{{name}}}" in path
+            ]
+        }
+        if body:
+            self._bodies.append(body)
+            schema = {"$ref": _REFERENCE.format(model=body.__name__)}
+            described["requestBody"] = {
+                "required": any(field.is_required() for field in body.model_fields.values()),
+                "content": {"application/json": {"schema": schema}},
+            }
+        return described
+
+
+def model_of(request: Request) -> tuple[str, str]:
+    return request.path_params["name"], request.path_params.get("version", "")
+
+
+def json_reply(content: Any, status: int = 200) -> Response:
+    return Response(orjson.dumps(content), status, media_type="application/json")
+
+
+def reply_from(status: int, lines: bytes, body: list[bytes]) -> Response:
+    """A reply in the form that an Exchange writes."""
+    headers = dict(line.split(": ", 1) for line in lines.decode().splitlines())
+    return Response(b"".join(body), status, headers)
+
+
+async def read_object(request: Request, service: Service) -> dict[str, Any]:
+    """The JSON body. An empty one is an empty object."""
+    limit, body = service.max_request_bytes, bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise TooLarge(limit)
+    if not body.strip():
+        return {}
+    coding = request.headers.get("content-encoding", "").encode("latin-1")
+    return parse_object(inflate(bytes(body), coding, limit))
