@@ -25,6 +25,7 @@ class Model:
     check_inputs: bool = True
     streaming: bool = False  # needs setting only if `execute` is overridden
     platform: str = "python"
+    example: Mapping[str, Any] | None = None  # valid inputs, for the start-up message
 
     # The server sets these before `load`.
     path: Path  # the folder that holds the model's files

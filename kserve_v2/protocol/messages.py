@@ -21,6 +21,7 @@ class InferRequest:
     output_parameters: dict[str, Parameters]
     headers: RawHeaders
     query: bytes = b""
+    wire_size: int = 0
     deadline: float | None = None  # on the monotonic clock
 
 
@@ -30,9 +31,9 @@ class InferResponse:
     parameters: Parameters
     headers: dict[str, str]
     final: bool = True
+    compute_seconds: float = 0.0
     # The scheduler fills in the rest.
     model_name: str = ""
     model_version: str = ""
     id: str = ""
     queue_seconds: float = 0.0
-    compute_seconds: float = 0.0
