@@ -1,0 +1,54 @@
+"""What adapters share about tensors: their types, their specs and how faults in them are worded."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kserve_v2 import InvalidRequest, TensorSpec
+
+Array: TypeAlias = NDArray[Any]
+Tensors: TypeAlias = dict[str, Array]
+
+
+class AnyShapeSpec(TensorSpec):
+    """A spec whose shape only describes: a framework's word on a shape may be absent or wrong."""
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return True
+
+
+def quoted(text: str, limit: int = 120) -> str:
+    """A caller's text, short and escaped enough for a message."""
+    return json.dumps(text[:limit], ensure_ascii=False) + ("..." if len(text) > limit else "")
+
+
+def listed(names: Iterable[str], limit: int = 20) -> str:
+    shown = list(names)
+    return ", ".join(map(quoted, shown[:limit])) + (", ..." if len(shown) > limit else "") or "none"
+
+
+def summary(error: object, limit: int = 300) -> str:
+    """A framework's message, on one short line."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
+def bad_input(name: str, fault: str) -> InvalidRequest:
+    return InvalidRequest(f"input {quoted(name)}: {fault}")
+
+
+def bad_inputs(names: Iterable[str], fault: str) -> InvalidRequest:
+    suspects = list(names)
+    return InvalidRequest(f"input{'s' * (len(suspects) != 1)} {listed(suspects)}: {fault}")
+
+
+def as_text(name: str, array: Array) -> Array:
+    """A BYTES tensor as `str` elements, which it may hold already."""
+    try:
+        texts = [each if isinstance(each, str) else each.decode() for each in array.flat]
+    except UnicodeDecodeError:
+        raise bad_input(name, "the model takes text, but an element is not UTF-8") from None
+    return np.array(texts, dtype=object).reshape(array.shape)
