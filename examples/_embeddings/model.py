@@ -1,0 +1,43 @@
+"""Sentence embeddings from all-MiniLM-L6-v2: text in, 384 numbers of unit length out.
+
+    pip install onnxruntime huggingface_hub "tokenizers>=1"
+    kserve-v2 serve examples/_embeddings --name embeddings
+
+The first start downloads about 90 MB. The underscore keeps this folder out of the demo.
+"""
+
+import numpy as np
+import onnxruntime
+from huggingface_hub import hf_hub_download
+from tokenizers import Padding, Tokenizer, Truncation
+
+from kserve_v2 import Context, Model, TensorSpec
+
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+MOST_TOKENS = 256
+
+
+class Embeddings(Model):
+    inputs = [TensorSpec("text", "BYTES", [-1], text=True)]
+    outputs = [TensorSpec("embedding", "FP32", [-1, 384])]
+    max_batch_size = 32
+    example = {"text": ["A cat sat on the mat."]}
+
+    def load(self) -> None:
+        tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+        tokenizer.padding = Padding()  # to the longest text of each batch
+        tokenizer.truncation = Truncation(MOST_TOKENS)
+        self.tokenizer = tokenizer.compile()
+        # Not the quantised file: its answers would depend on the rest of the batch.
+        weights = hf_hub_download(REPOSITORY, "onnx/model.onnx")
+        self.session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
+
+    def predict(self, inputs: dict, context: Context) -> dict:
+        encodings = self.tokenizer.encode_batch(inputs["text"].tolist())
+        ids = np.array([each.ids for each in encodings], np.int64)
+        mask = np.array([each.attention_mask for each in encodings], np.int64)
+        feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        [tokens] = self.session.run(["last_hidden_state"], feed)
+        # Padding is left out of the sum, so a text's answer does not depend on its batch.
+        pooled = (tokens * mask[:, :, None].astype(np.float32)).sum(axis=1)
+        return {"embedding": pooled / np.linalg.norm(pooled, axis=1, keepdims=True)}
