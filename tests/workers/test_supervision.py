@@ -1,0 +1,151 @@
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from gates import GATED, held, rows
+from harness import serve, wait_for, write_model
+
+NEEDS_A_FILE = """
+    def load(self):
+        (self.path / "needed").read_text()
+"""
+SLEEPS = """
+import asyncio, os
+
+class Sleeps(Model):
+    async def predict(self, inputs, context):
+        await asyncio.sleep(int(inputs["x"][0, 0]))
+        return {"pid": [os.getpid()]}
+"""
+HOLDS_THE_GIL = """
+import ctypes, subprocess, sys
+
+class HoldsTheGil(Model):
+    def load(self):
+        subprocess.Popen([sys.executable, "-c", "import time; time.sleep(170)"])
+        print("holding the GIL")
+        ctypes.PyDLL(None).sleep(170)
+
+    def predict(self, inputs, context):
+        return inputs
+"""
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("models")
+
+
+@pytest.fixture(scope="module")
+def server(root):
+    write_model(root / "victim", GATED)
+    write_model(root / "bystander", GATED)
+    write_model(root / "hangs", GATED, "timeout_ms = 1500")
+    write_model(root / "thread", GATED, 'timeout_ms = 1500\nisolation = "thread"')
+    write_model(root / "sleeps", SLEEPS, "timeout_ms = 1500")
+    (write_model(root / "fragile", GATED + NEEDS_A_FILE) / "needed").touch()
+    with serve(root) as running:
+        yield running
+
+
+def pid_of(server, model):
+    return server.post(model, rows(0)).data["pid"][0]
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize(("value", "how"), [(-2, "exited with status 3"), (-3, "signal 11")])
+def test_a_worker_that_dies_is_replaced(server, value, how):
+    victim, bystander = pid_of(server, "victim"), pid_of(server, "bystander")
+    reply = server.post("victim", rows(value))
+    assert reply.status == 500
+    assert how in reply.error
+    assert pid_of(server, "victim") != victim
+    assert pid_of(server, "bystander") == bystander
+
+
+def test_queued_requests_wait_for_the_replacement(server, tmp_path):
+    with held(server, "victim", tmp_path) as model:
+        queued = model.queue(rows(4))
+        os.kill(model.pid, signal.SIGKILL)
+        assert model.call.result().status == 500
+        assert queued.result().data["y"] == [8]
+
+
+def test_a_call_that_the_worker_never_read_runs_on_its_replacement(server):
+    pid = pid_of(server, "victim")
+    before = server.metric("kserve_v2_executions_total", model="victim")
+    os.kill(pid, signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(server.post, "victim", rows(4))
+        wait_for(lambda: server.metric("kserve_v2_executions_total", model="victim") > before)
+        os.kill(pid, signal.SIGKILL)
+    assert call.result().data["y"] == [8]
+
+
+def test_a_model_is_not_ready_until_a_replacement_loads(server, root):
+    (root / "fragile" / "needed").unlink()
+    server.post("fragile", rows(-2))
+    wait_for(lambda: "failed to load again" in server.log)
+    refused = server.post("fragile", rows(1))
+    assert refused.status == 503
+    assert "FileNotFoundError" in refused.error
+    assert server.get("/v2/models/fragile/ready").status == 503
+    assert server.get("/v2/health/ready").json["ready"] is False
+    (root / "fragile" / "needed").touch()
+    wait_for(lambda: server.get("/v2/health/ready").status == 200)
+    assert server.post("fragile", rows(1)).data["y"] == [2]
+
+
+def test_a_hung_worker_is_replaced(server, tmp_path):
+    with held(server, "hangs", tmp_path) as model:
+        assert model.call.result().status == 504
+        assert "timeout_ms" in model.call.result().error
+        assert pid_of(server, "hangs") != model.pid
+
+
+def test_an_async_call_is_cancelled_instead(server):
+    pid = pid_of(server, "sleeps")
+    assert server.post("sleeps", rows(170)).status == 504
+    assert pid_of(server, "sleeps") == pid
+
+
+def test_a_hung_thread_is_not_ready_until_it_returns(server, tmp_path):
+    with held(server, "thread", tmp_path) as model:
+        assert model.pid == server.process.pid
+        assert model.call.result().status == 504
+        assert server.get("/v2/models/thread/ready").status == 503
+    assert server.post("thread", rows(1)).data["y"] == [2]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_no_worker_outlives_the_server(tmp_path, number):
+    with serve(write_model(tmp_path / "m", HOLDS_THE_GIL), ready=False) as server:
+        wait_for(lambda: "holding the GIL" in server.log)
+        assert server.get("/v2/health/live").status == 200
+        assert server.get("/v2/health/ready").status == 503
+        assert server.post("m", rows(1)).status == 503
+        family = psutil.Process(server.process.pid).children(recursive=True)
+        assert len(family) >= 2
+        server.process.send_signal(number)
+        wait_for(lambda: not any(map(is_alive, family)), "the workers to end")
+
+
+def test_sigterm_answers_accepted_requests_and_then_unloads(tmp_path):
+    unloads = "\n    def unload(self):\n        print('unloaded')\n"
+    with serve(write_model(tmp_path / "m", GATED + unloads)) as server:
+        with held(server, "m", tmp_path) as model:
+            queued = model.queue(rows(3))
+            server.process.terminate()
+        assert (model.call.result().status, queued.result().data["y"]) == (200, [6])
+        assert server.process.wait(60) == 0
+        assert server.log.endswith("unloaded\n")
