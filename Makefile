@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint proto bench constraints
+
+# Serve the examples. FLAGS go to the server: make demo FLAGS=--http-port=9000
+demo: $(VENV)/.demo
+	$(BIN)/python examples/prepare.py
+	$(BIN)/kserve-v2 serve examples $(FLAGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile $(FLAGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+proto: $(VENV)/.dev
+	$(BIN)/python -m grpc_tools.protoc -Iproto --include_imports \
+		--descriptor_set_out=kserve_v2/grpc/descriptors.binpb proto/*.proto
+
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/run.py $(FLAGS)
+
+# Pin the newest versions that fit together. Needs uv.
+constraints:
+	uv pip compile -q --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		--no-emit-package kserve-v2 requirements-dev.txt -o constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'kserve-v2 needs Python 3.11 or newer: make PYTHON=python3.12 ...'; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[onnx,sklearn]' onnx
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -r requirements-dev.txt
+	@touch $@
