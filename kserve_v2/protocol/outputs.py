@@ -62,17 +62,19 @@ def _conform(name: str, value: Any, spec: TensorSpec | None) -> Array:
 
 
 def _as_array(name: str, value: Any, spec: TensorSpec | None) -> Array:
+    if value is None:
+        raise bad_output(name, "the model returned None, not a tensor")
     try:
         if spec is not None and spec.datatype is Datatype.BYTES:
             return np.asarray(value, dtype=object)
         array = np.asarray(value)
         if array.dtype.kind in "SU":
             return np.asarray(value, dtype=object)
-        if spec is not None and spec.datatype.kind == "integer" and array.dtype == np.float64:
-            # numpy turns a list of integers on both sides of 2**63 into floats.
+        if spec is not None and spec.datatype.kind == "integer" and array.dtype.kind in "fO":
+            # numpy turns a list of integers into floats or objects if no one type holds them all.
             exact = np.asarray(value, dtype=object)
             if all(type(element) is int for element in exact.flat):
-                return exact.astype(spec.datatype.dtype)
+                return _narrow(name, exact, spec.datatype)
     except (ValueError, TypeError, OverflowError) as error:
         raise bad_output(name, f"the model's value is not a tensor ({error})") from None
     return array
@@ -86,6 +88,10 @@ def _cast(name: str, array: Array, spec: TensorSpec | None) -> Array:
     declared = returned if spec is None else spec.datatype
     if array.size and returned.kind != declared.kind:
         raise bad_output(name, f"the model returned {returned}, but declares {declared}")
+    return _narrow(name, array, declared)
+
+
+def _narrow(name: str, array: Array, declared: Datatype) -> Array:
     try:
         if declared.kind == "float":
             return narrow_floats(array, declared)
@@ -102,7 +108,10 @@ def _as_bytes(name: str, array: Array) -> Array:
         if type(element) is bytes:
             continue
         if isinstance(element, str):
-            elements[index] = element.encode()
+            try:
+                elements[index] = element.encode()
+            except UnicodeEncodeError:
+                raise bad_output(name, f"element {index} is not valid Unicode") from None
         elif isinstance(element, bytes | bytearray | memoryview):
             elements[index] = bytes(element)
         else:
