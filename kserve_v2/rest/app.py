@@ -110,12 +110,14 @@ async def _exchange(service: Service, request: Request) -> Response:
     )
 
     async def read_until_the_caller_leaves() -> None:
-        exchange.check_length()
         async for chunk in request.stream():
             exchange.feed(chunk)
         exchange.start()
         await request.receive()
 
+    exchange.check_length()
+    if written.done():  # Reading would tell a caller who expects "100 Continue" to go ahead.
+        return written.result()
     reading = asyncio.create_task(read_until_the_caller_leaves())
     try:
         outcomes: list[asyncio.Future[Any]] = [written, reading]

@@ -1,10 +1,12 @@
 """The fast door for `infer`: uvicorn's own HTTP protocol, less the ASGI task.
 
 Every other request, and an `infer` that is pipelined behind another, goes to the FastAPI app.
-This is the only module that knows the inside of uvicorn.
+Only this module and its stand-ins know the inside of uvicorn's protocol.
 """
 
+import asyncio
 import re
+from collections import deque
 from functools import lru_cache
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -12,12 +14,16 @@ from urllib.parse import unquote
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from kserve_v2.protocol.errors import InvalidRequest
+from kserve_v2.protocol.errors import InvalidRequest, ServingError
 from kserve_v2.rest.exchange import Exchange, error_reply
+from kserve_v2.rest.stand_ins import BoundedFlow, DirectCycle, ReplyTransport
 from kserve_v2.service import Service
 
+MAX_HEAD_BYTES = 1 << 16
 _INFER = re.compile(rb"/v2/models/([^/?#]+)(?:/versions/([^/?#]+))?/infer(?:\?([^#]*))?")
 _JOIN_BELOW = 1 << 16
+_HEAD = b"%b%bcontent-length: %d\r\n\r\n"
+_CLOSE = b"connection: close\r\n"
 
 
 @lru_cache(1024)
@@ -26,78 +32,83 @@ def _route(url: bytes) -> tuple[str, str, bytes] | None:
     return match and (unquote(match[1]), unquote(match[2] or b""), match[3] or b"")
 
 
-class _DirectCycle:
-    """Stands in for uvicorn's record of a request, so that its draining and pipelining work."""
-
-    response_started = response_complete = disconnected = False
-
-    def __init__(self, keep_alive: bool) -> None:
-        self.keep_alive = keep_alive
-
-    @property
-    def message_event(self) -> "_DirectCycle":
-        return self
-
-    def set(self) -> None:
-        pass
-
-
 class Connection(HttpToolsProtocol):
     service: ClassVar[Service]
 
     _exchange: Exchange | None = None  # the last direct one, which may still be running
     _reading: Exchange | None = None  # the direct one whose body is arriving
+    _in_body = False
+    _head_bytes = 0  # received since the last piece of a body, or end of a request
     _declined_upgrade = False
+    _discarding = False
 
     @classmethod
     def serving(cls, service: Service) -> "type[Connection]":
         return type(cls.__name__, (cls,), {"service": service})
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.flow = BoundedFlow(transport, self.pipeline)
+        self._earlier: deque[Any] = deque()  # uvicorn minds only the last of pipelined requests
+        self._wait_for_the_caller()
+
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        if self._discarding:
+            return
+        self._head_bytes += len(data)
         while True:
             try:
                 self.parser.feed_data(data)
             except httptools.HttpParserUpgrade as upgrade:
-                if self._declined_upgrade:
-                    data = self._without_upgrade() + data[upgrade.args[0] :]
-                    continue
-                self.transport.close()  # CONNECT
+                data = self._without_upgrade() + data[upgrade.args[0] :]
+                continue
             except httptools.HttpParserError as error:
-                self._refuse(f"the request is not valid HTTP: {error}")
-            return
+                # What a callback raised is the context of an error that says nothing itself.
+                fault = str(error.__context__ or error)[:200]
+                self._refuse(InvalidRequest(f"the request is not valid HTTP/1.1: {fault}"))
+            break
+        if self._head_bytes > MAX_HEAD_BYTES:
+            message = f"the URL and headers are larger than {MAX_HEAD_BYTES} bytes; send less"
+            self._refuse(InvalidRequest(message, 431))
+        self._unset_keepalive_if_required()
+        if (self._in_body and not self.pipeline) or not self.cycle or self.cycle.response_complete:
+            self._wait_for_the_caller()
 
     def on_headers_complete(self) -> None:
         parser, previous = self.parser, self.cycle
         method = parser.get_method()
-        if parser.should_upgrade() and method != b"CONNECT":
+        if self._discarding:
+            raise ConnectionAbortedError  # It stops the parser: the last reply has been sent.
+        if parser.should_upgrade():
+            if method == b"CONNECT":
+                raise ValueError("this server is not a proxy")
             self._declined_upgrade = True
             return
         route = _route(self.url) if method == b"POST" and len(self.url) < 2048 else None
-        idle = previous is None or (previous.response_complete and not self.pipeline)
-        if route is None or not idle or self.flow.write_paused:
-            super().on_headers_complete()
+        if route is None or (previous and not previous.response_complete) or self.flow.write_paused:
+            self._hand_to_the_app()
             return
-        cycle: Any = _DirectCycle(parser.should_keep_alive() and parser.get_http_version() == "1.1")
+        cycle: Any = DirectCycle(parser.should_keep_alive() and parser.get_http_version() == "1.1")
         self.cycle = self._direct_cycle = cycle
         name, version, query = route
         exchange = Exchange(self.service, name, version, self.headers, query, self._write)
         self._exchange = self._reading = exchange
+        self._in_body, self.headers = True, []  # Trailers must not pass for headers.
         exchange.check_length()
         if self.expect_100_continue and not exchange.over:
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
         if self._reading:
             self._reading.feed(body)
         else:
             super().on_body(body)
 
     def on_message_complete(self) -> None:
+        self._head_bytes, self._in_body = 0, False
         if exchange := self._reading:
             self._reading = None
-            if exchange.over and not self._direct_cycle.keep_alive:
-                self.transport.close()
             exchange.start()
         elif not self._declined_upgrade:
             super().on_message_complete()
@@ -105,7 +116,21 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._exchange:
             self._exchange.cancel()
+        for cycle in self._earlier:
+            _disconnect(cycle)
+        self._unset_keepalive_if_required()
         super().connection_lost(exc)
+
+    def _hand_to_the_app(self) -> None:
+        previous, earlier = self.cycle, self._earlier
+        while earlier and earlier[0].response_complete:
+            earlier.popleft()
+        super().on_headers_complete()
+        self._in_body, self.headers = True, []
+        self.cycle.transport = ReplyTransport(self.transport, self._close)  # type: ignore[assignment]
+        if previous and not previous.response_complete:
+            earlier.append(previous)
+            self.flow.resume_reading()  # or we would not see the caller leave
 
     def _write(self, status: int, lines: bytes, body: list[bytes]) -> None:
         cycle, transport = self._direct_cycle, self.transport
@@ -115,25 +140,51 @@ class Connection(HttpToolsProtocol):
         if self._reading and self.expect_100_continue:
             cycle.keep_alive = False  # Its body may never come.
         if not cycle.keep_alive:
-            lines += b"connection: close\r\n"
+            lines += _CLOSE
         size = sum(map(len, body))
-        head = b"%b%bcontent-length: %d\r\n\r\n" % (STATUS_LINE[status], lines, size)
+        head = _HEAD % (STATUS_LINE[status], lines, size)
         if size < _JOIN_BELOW:
             transport.write(b"".join([head, *body]))
         else:
             transport.writelines([head, *body])
-        # Closing on a caller who is still sending would lose this reply.
-        if not cycle.keep_alive and not self._reading:
-            transport.close()
+        if not cycle.keep_alive:
+            self._close()
         self.on_response_complete()  # type: ignore[no-untyped-call, unused-ignore]
 
-    def _refuse(self, message: str) -> None:
-        if self._reading or self.cycle is None or self.cycle.response_complete:
-            already_answered = self._reading and self._reading.over
-            self._reading, self._direct_cycle = None, _DirectCycle(keep_alive=False)
-            if not already_answered:
-                self._write(*error_reply(InvalidRequest(message)))
-        self.transport.close()
+    def _refuse(self, error: ServingError) -> None:
+        """Nothing more can be parsed. Whole requests before the fault still get their answers."""
+        if self._discarding or self.transport.is_closing():
+            return
+        self._discarding = True
+        broken = self.cycle if self._in_body else None
+        for cycle in (self.cycle, *reversed(self._earlier)):
+            if cycle and cycle is not broken and not cycle.response_complete:
+                cycle.keep_alive = False
+                return
+        if not (broken and broken.response_started):
+            status, lines, (body,) = error_reply(error)
+            self.transport.write(_HEAD % (STATUS_LINE[status], lines + _CLOSE, len(body)) + body)
+        if self._reading:
+            self._reading.cancel()
+        if broken:
+            _disconnect(broken)
+            broken.response_complete = True
+        self._close()
+
+    def _close(self) -> None:
+        """Closing on a caller who is still sending would reset the socket and lose the reply."""
+        if (self._in_body or self._discarding) and not self.transport.is_closing():
+            self._discarding = True
+            self.pipeline.clear()
+            self.flow.resume_reading()
+            self.transport.write_eof()
+        else:
+            self.transport.close()
+
+    def _wait_for_the_caller(self) -> None:
+        self.timeout_keep_alive_task = self.loop.call_later(
+            self.timeout_keep_alive, self.timeout_keep_alive_handler
+        )
 
     def _without_upgrade(self) -> bytes:
         """The request's head again, for a fresh parser.
@@ -147,3 +198,8 @@ class Connection(HttpToolsProtocol):
         lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
         self.parser = httptools.HttpRequestParser(self)
         return b"\r\n".join([*lines, b"", b""])
+
+
+def _disconnect(cycle: Any) -> None:
+    cycle.disconnected = True
+    cycle.message_event.set()

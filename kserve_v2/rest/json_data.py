@@ -28,6 +28,9 @@ _STRUCT_CODE = {
 }
 _FLOAT_WORDS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _LARGEST_EXACT_FLOAT = (1 << 53) - 1
+# JSON readers go by way of FP64, which takes this FP32's shortest digits to its neighbour.
+MISREAD_FP32 = b"7.038531e-26"
+_MISREAD_VALUE = np.uint32(0x15AE43FD).view(np.float32)
 _NON_FINITE: dict[str, tuple[Any, Any, Any]] = {
     "strict": (None, "Infinity", "-Infinity"),
     "tokens": (orjson.Fragment("NaN"), orjson.Fragment("Infinity"), orjson.Fragment("-Infinity")),
@@ -132,12 +135,18 @@ def to_json(name: str, array: Array) -> Any:
     return flat
 
 
-def spell_non_finite(data: Any, spelling: str) -> Any:
-    """What `to_json` gave, with NaN and infinity in a dialect's spelling."""
-    if not isinstance(data, np.ndarray) or data.dtype.kind != "f" or np.isfinite(data).all():
+def respell(data: Any, spelling: str) -> Any:
+    """What `to_json` gave, with NaN and infinity in a dialect's spelling, and none misread."""
+    if not isinstance(data, np.ndarray) or data.dtype.kind != "f":
+        return data
+    awkward = ~np.isfinite(data)
+    if data.dtype == np.float32:
+        awkward |= np.abs(data) == _MISREAD_VALUE
+    if not awkward.any():
         return data
     nan, plus, minus = _NON_FINITE[spelling]
-    values = list(data)
-    for index in np.flatnonzero(~np.isfinite(data)):
-        values[index] = nan if np.isnan(data[index]) else plus if data[index] > 0 else minus
+    values, words = list(data), {math.inf: plus, -math.inf: minus}
+    for index in np.flatnonzero(awkward):
+        value = float(data[index])
+        values[index] = nan if math.isnan(value) else words.get(value, value)
     return values

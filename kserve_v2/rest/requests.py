@@ -21,7 +21,13 @@ def decode_request(
     body: bytes, header_length: bytes | None, signature: Signature, batched: bool
 ) -> tuple[InferRequest, BinaryOutputs]:
     if header_length is None:
-        return _decode(parse_object(body), None)
+        try:
+            document = parse_object(body)
+        except InvalidRequest as error:
+            if b"binary_data_size" not in body:
+                raise
+            raise InvalidRequest(f"{error}; binary tensors need the header {HEADER}") from None
+        return _decode(document, None)
     digits = header_length.strip()
     if not digits.isdigit() or len(digits) > 20 or int(digits) > len(body):
         raise InvalidRequest(

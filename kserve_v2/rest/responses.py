@@ -8,7 +8,7 @@ from kserve_v2.protocol.datatypes import NAME_OF
 from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.messages import InferResponse
 from kserve_v2.protocol.tensors import to_raw
-from kserve_v2.rest.json_data import spell_non_finite, to_json
+from kserve_v2.rest.json_data import MISREAD_FP32, respell, to_json
 from kserve_v2.rest.requests import BinaryOutputs
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
@@ -41,9 +41,10 @@ def encode_response(
             entry["data"] = to_json(name, array)
         entries.append(entry)
     text = orjson.dumps(document, option=_NUMPY)
-    if b"null" in text:  # Cheaper than searching every tensor for a NaN that is seldom there.
+    # Cheaper than searching every tensor for values that are seldom there.
+    if b"null" in text or MISREAD_FP32 in text:
         for entry in entries:
             if "data" in entry:
-                entry["data"] = spell_non_finite(entry["data"], dialect.non_finite)
+                entry["data"] = respell(entry["data"], dialect.non_finite)
         text = orjson.dumps(document, option=_NUMPY)
     return text, binary

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from kserve_v2.protocol.errors import TooLarge
+from kserve_v2.protocol.errors import NotFound, TooLarge, quoted
 from kserve_v2.rest import schemas
 from kserve_v2.rest.compression import inflate
 from kserve_v2.rest.json_text import parse_object
@@ -86,6 +86,8 @@ class Routes:
 
 
 def model_of(request: Request) -> tuple[str, str]:
+    if b"%2f" in request.scope["raw_path"].lower():  # The router took it for a real slash.
+        raise NotFound(f"{quoted(request.scope['path'])}: a model's name cannot hold a slash")
     return request.path_params["name"], request.path_params.get("version", "")
 
 
@@ -95,13 +97,18 @@ def json_reply(content: Any, status: int = 200) -> Response:
 
 def reply_from(status: int, lines: bytes, body: list[bytes]) -> Response:
     """A reply in the form that an Exchange writes."""
-    headers = dict(line.split(": ", 1) for line in lines.decode().splitlines())
-    return Response(b"".join(body), status, headers)
+    reply = Response(b"".join(body), status)
+    for line in lines.splitlines():
+        name, _, value = line.partition(b": ")
+        reply.raw_headers.append((name, value))
+    return reply
 
 
 async def read_object(request: Request, service: Service) -> dict[str, Any]:
     """The JSON body. An empty one is an empty object."""
     limit, body = service.max_request_bytes, bytearray()
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise TooLarge(limit)
     async for chunk in request.stream():
         body += chunk
         if len(body) > limit:
