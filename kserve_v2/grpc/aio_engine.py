@@ -1,5 +1,6 @@
 """An engine on `grpc.aio`, grpcio's public API."""
 
+import asyncio
 import base64
 from collections.abc import Mapping
 from functools import partial
@@ -9,11 +10,12 @@ from typing import Any
 import grpc
 
 from kserve_v2.grpc.engine import Methods, Streaming, Unary
-from kserve_v2.protocol.errors import as_serving_error
+from kserve_v2.protocol.errors import Unavailable, as_serving_error
 from kserve_v2.protocol.messages import RawHeaders
 
 # A status travels in metadata, percent-encoded, and clients refuse more than 8 KiB of that.
 _MOST_DETAIL_BYTES = 2000
+MAX_PENDING_CALLS = 20_000
 
 
 class _AioRpc:
@@ -59,6 +61,31 @@ class _AioRpc:
             self._context.set_details(details.decode(errors="ignore"))
 
 
+class _AioStream(_AioRpc):
+    """Clients hold idle streams open, and those must not hold up a shutdown."""
+
+    cut_short = False
+    _stopping = False
+    _waiting: asyncio.Timeout | None = None
+
+    async def read(self) -> bytes | None:
+        try:
+            if not self._stopping:
+                async with asyncio.timeout(None) as self._waiting:
+                    return await super().read()
+        except TimeoutError:
+            pass
+        finally:
+            self._waiting = None
+        self.cut_short = True
+        return None
+
+    def stop_reading(self) -> None:
+        self._stopping = True
+        if self._waiting:
+            self._waiting.reschedule(0)
+
+
 async def _unary(method: Unary, request: bytes, context: Any) -> bytes:
     rpc = _AioRpc(context)
     try:
@@ -70,24 +97,32 @@ async def _unary(method: Unary, request: bytes, context: Any) -> bytes:
     return reply
 
 
-async def _streaming(method: Streaming, requests: Any, context: Any) -> None:
-    rpc = _AioRpc(context)
+async def _streaming(
+    method: Streaming, streams: set[_AioStream], requests: Any, context: Any
+) -> None:
+    rpc = _AioStream(context)
+    streams.add(rpc)
     try:
         await method(rpc)
+        if rpc.cut_short:
+            raise Unavailable("the server is stopping; try again")
     except grpc.aio.BaseError:
         pass  # The caller left in the middle of a write.
     except Exception as fault:
         rpc.fail(fault)
+    finally:
+        streams.discard(rpc)
 
 
 class _Router(grpc.GenericRpcHandler):
     def __init__(self, methods: Methods) -> None:
+        self.streams: set[_AioStream] = set()
         self._handlers: dict[str, Any] = {}
         for path, unary in methods.unary.items():
             self._handlers[path] = grpc.unary_unary_rpc_method_handler(partial(_unary, unary))
         for path, method in methods.streaming.items():
             self._handlers[path] = grpc.stream_stream_rpc_method_handler(
-                partial(_streaming, method)
+                partial(_streaming, method, self.streams)
             )
 
     def service(self, handler_call_details: Any) -> Any:
@@ -99,12 +134,17 @@ class AioEngine:
         options = {
             "grpc.max_receive_message_length": min(max_request_bytes, (1 << 31) - 1),
             "grpc.max_send_message_length": -1,
+            "grpc.max_metadata_size": 1 << 16,  # as for REST; tokens outgrow the default 8 KiB
             "grpc.so_reuseport": 0,  # or a taken port would be shared in silence
+            # Past 1,000 calls that the loop has yet to take, gRPC would cancel some at random.
+            "grpc.server.max_pending_requests": MAX_PENDING_CALLS,
+            "grpc.server.max_pending_requests_hard_limit": MAX_PENDING_CALLS,
             # Clients that ping to keep a connection alive are not to be sent away.
             "grpc.keepalive_permit_without_calls": 1,
             "grpc.http2.min_ping_interval_without_data_ms": 1000,
         }
-        self._server = grpc.aio.server(handlers=[_Router(methods)], options=list(options.items()))
+        self._router = _Router(methods)
+        self._server = grpc.aio.server(handlers=[self._router], options=list(options.items()))
 
     def bind(self, address: str) -> int:
         try:
@@ -116,4 +156,6 @@ class AioEngine:
         await self._server.start()
 
     async def stop(self, grace: float) -> None:
+        for stream in self._router.streams:
+            stream.stop_reading()
         await self._server.stop(grace)

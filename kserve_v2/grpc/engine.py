@@ -23,7 +23,10 @@ class Rpc(Protocol):
         """Send these as trailing metadata, and as initial metadata if there is still time."""
 
     async def read(self) -> bytes | None:
-        """A stream's next request, or None at its end."""
+        """A stream's next request, or None at its end or once the engine is stopping.
+
+        A stream that was cut short like that ends with UNAVAILABLE when its method returns.
+        """
 
     async def write(self, message: bytes) -> None:
         """Returns once the reader's flow control has let the message go. One at a time."""

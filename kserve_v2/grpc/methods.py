@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -73,5 +74,8 @@ async def _reflect(rpc: Rpc) -> None:
     servicer = reflection.ReflectionServicer([INFERENCE, HEALTH], POOL)
     while (payload := await rpc.read()) is not None:
         request = parse(reflection_pb2.ServerReflectionRequest, payload)
+        with suppress(KeyError):  # The pool cannot find a method's file, only its service's.
+            method = POOL.FindMethodByName(request.file_containing_symbol)  # type: ignore[no-untyped-call, unused-ignore]
+            request.file_containing_symbol = method.containing_service.full_name
         for reply in servicer.ServerReflectionInfo([request], None):
             await rpc.write(reply.SerializeToString())

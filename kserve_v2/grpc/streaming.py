@@ -6,7 +6,7 @@ from kserve_v2.grpc.codec import encode_response, read_parameters
 from kserve_v2.grpc.engine import Rpc
 from kserve_v2.grpc.inference import GrpcCaller
 from kserve_v2.grpc.schema import INFERENCE, message_classes
-from kserve_v2.protocol.errors import ServingError, as_serving_error
+from kserve_v2.protocol.errors import InvalidRequest, ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.service import Service
@@ -54,7 +54,11 @@ class _Stream:
         try:
             async with asyncio.TaskGroup() as group:
                 while await self._room.acquire() and (data := await self._rpc.read()) is not None:
-                    group.create_task(self._answer(_StreamCaller(data, self._rpc)))
+                    try:
+                        group.create_task(self._answer(_StreamCaller(data, self._rpc)))
+                    except InvalidRequest as error:  # It has no id, as an empty message has none.
+                        await self._write(_StreamCaller(b"", self._rpc), error)
+                        self._room.release()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
