@@ -1,0 +1,71 @@
+"""docs/protocol.md says what the code does."""
+
+import json
+import re
+
+from harness import ROOT
+from kserve_v2.grpc.aio_engine import MAX_PENDING_CALLS
+from kserve_v2.grpc.methods import create_methods
+from kserve_v2.grpc.schema import INFERENCE
+from kserve_v2.grpc.streaming import MAX_OPEN_REQUESTS
+from kserve_v2.protocol.datatypes import Datatype
+from kserve_v2.protocol.errors import GRPC_CODE_BY_STATUS
+from kserve_v2.protocol.tensors import MAX_EMPTY_EXTENT, MAX_RANK
+from kserve_v2.repository.catalog import Catalog
+from kserve_v2.rest.connection import MAX_HEAD_BYTES
+from kserve_v2.rest.listener import KEEP_ALIVE_SECONDS
+from kserve_v2.server import DEFAULT_MAX_REQUEST_BYTES
+from kserve_v2.service import Service
+
+PAGE = (ROOT / "docs/protocol.md").read_text()
+
+
+def table(heading):
+    section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    rows = re.findall(r"^\|(.*)\|$", section, re.M)[2:]
+    return [[cell.strip(" `") for cell in row.split("|")] for row in rows]
+
+
+def test_the_datatypes():
+    assert table("Datatypes") == [
+        [each.value, each.dtype.name, each.grpc_field or "raw only"] for each in Datatype
+    ]
+
+
+def test_the_errors():
+    assert {int(status): code for status, code, _ in table("Errors")} == GRPC_CODE_BY_STATUS
+
+
+def test_the_limits():
+    numbers = [re.search(r"\d[\d,]*", limit)[0].replace(",", "") for _, limit in table("Limits")]
+    assert list(map(int, numbers)) == [
+        DEFAULT_MAX_REQUEST_BYTES >> 20,
+        MAX_HEAD_BYTES >> 10,
+        MAX_RANK,
+        MAX_EMPTY_EXTENT,
+        KEEP_ALIVE_SECONDS,
+        MAX_PENDING_CALLS,
+        MAX_OPEN_REQUESTS,
+    ]
+
+
+def test_the_calls(server):
+    assert {route for route, _, _ in table("Calls") if route} == {
+        f"{method.upper()} {re.sub('/v2/models/{name}(/versions/{version})?', 'M', path)}"
+        for path, operations in server.get("/openapi.json").json["paths"].items()
+        for method in operations
+    }
+    methods = create_methods(Service(Catalog([]), 1))
+    assert {f"/{INFERENCE}/{name}" for _, name, _ in table("Calls") if name} == {
+        path for path in [*methods.unary, *methods.streaming] if INFERENCE in path
+    }
+
+
+def test_the_metrics(server):
+    page = server.request("GET", "/metrics", port=server.metrics_port).body.decode()
+    assert {name for name, _ in table("Metrics")} == set(re.findall(r"^\w+", page, re.M))
+
+
+def test_the_example(server):
+    request, reply = re.findall(r"```json\n(.*?)```", PAGE, re.S)
+    assert server.request("POST", "/v2/models/add/infer", request).json == json.loads(reply)
