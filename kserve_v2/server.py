@@ -1,6 +1,7 @@
 """Starts the parts in order, and stops them in the reverse."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -56,7 +57,8 @@ class Server:
     def run(self) -> None:
         """Serve until SIGINT or SIGTERM. Raises LoadError if the server cannot start."""
         handle_signals = threading.current_thread() is threading.main_thread()
-        uvloop.run(self._serve(lambda text: print(text, flush=True), lambda: None, handle_signals))
+        # Frozen, the objects of a hundred imports are not walked by every full collection.
+        uvloop.run(self._serve(lambda text: print(text, flush=True), gc.freeze, handle_signals))
 
     def __enter__(self) -> Self:
         ready: Future[None] = Future()
@@ -122,8 +124,10 @@ class Server:
 
         loading = asyncio.create_task(service.catalog.load())
         stack.push_async_callback(_cancel, loading)
-        # The web libraries are slow to import, so the workers start meanwhile.
-        await asyncio.sleep(0.001)
+        # The web libraries are slow to import, so worker processes start meanwhile. Threads must
+        # not: two that import one package at once can each get half of it.
+        if not any(source.in_thread for source in self._sources):
+            await asyncio.sleep(0.001)
         from kserve_v2.grpc.aio_engine import AioEngine
         from kserve_v2.grpc.methods import create_methods
         from kserve_v2.rest.app import create_app, create_metrics_app

@@ -50,7 +50,8 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.flow = BoundedFlow(transport, self.pipeline)
         self._earlier: deque[Any] = deque()  # uvicorn minds only the last of pipelined requests
-        self._wait_for_the_caller()
+        self._last_active = self.loop.time()
+        self._close_if_idle()
 
     def data_received(self, data: bytes) -> None:
         if self._discarding:
@@ -70,9 +71,10 @@ class Connection(HttpToolsProtocol):
         if self._head_bytes > MAX_HEAD_BYTES:
             message = f"the URL and headers are larger than {MAX_HEAD_BYTES} bytes; send less"
             self._refuse(InvalidRequest(message, 431))
-        self._unset_keepalive_if_required()
-        if (self._in_body and not self.pipeline) or not self.cycle or self.cycle.response_complete:
-            self._wait_for_the_caller()
+        self._last_active = self.loop.time()
+
+    def on_message_begin(self) -> None:
+        self.url, self.headers, self.expect_100_continue = b"", [], False
 
     def on_headers_complete(self) -> None:
         parser, previous = self.parser, self.cycle
@@ -118,13 +120,23 @@ class Connection(HttpToolsProtocol):
             self._exchange.cancel()
         for cycle in self._earlier:
             _disconnect(cycle)
-        self._unset_keepalive_if_required()
+        self._idle_timer.cancel()
         super().connection_lost(exc)
+
+    def on_response_complete(self) -> None:
+        self._last_active = self.loop.time()
+        if self.pipeline:
+            super().on_response_complete()  # type: ignore[no-untyped-call, unused-ignore]
+        elif self.flow.read_paused and not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def _hand_to_the_app(self) -> None:
         previous, earlier = self.cycle, self._earlier
         while earlier and earlier[0].response_complete:
             earlier.popleft()
+        head = self.url, self.headers, self.expect_100_continue
+        super().on_message_begin()  # It makes the ASGI scope, which the fast door does without.
+        self.url, self.headers[:], self.expect_100_continue = head
         super().on_headers_complete()
         self._in_body, self.headers = True, []
         self.cycle.transport = ReplyTransport(self.transport, self._close)  # type: ignore[assignment]
@@ -149,7 +161,7 @@ class Connection(HttpToolsProtocol):
             transport.writelines([head, *body])
         if not cycle.keep_alive:
             self._close()
-        self.on_response_complete()  # type: ignore[no-untyped-call, unused-ignore]
+        self.on_response_complete()
 
     def _refuse(self, error: ServingError) -> None:
         """Nothing more can be parsed. Whole requests before the fault still get their answers."""
@@ -181,10 +193,15 @@ class Connection(HttpToolsProtocol):
         else:
             self.transport.close()
 
-    def _wait_for_the_caller(self) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(
-            self.timeout_keep_alive, self.timeout_keep_alive_handler
-        )
+    def _close_if_idle(self) -> None:
+        """One timer for the connection's life; uvicorn would set one for each request."""
+        left: float = self.timeout_keep_alive
+        if (self._in_body and not self.pipeline) or not self.cycle or self.cycle.response_complete:
+            left -= self.loop.time() - self._last_active
+        if left > 0:
+            self._idle_timer = self.loop.call_later(left, self._close_if_idle)
+        else:
+            self.transport.close()
 
     def _without_upgrade(self) -> bytes:
         """The request's head again, for a fresh parser.

@@ -99,7 +99,7 @@ class Scheduler:
         rows = self._count_rows(request) if settings.max_batch_size else 0
         # With no declared outputs, "all of them" cannot be joined with another caller's list.
         key = batch_key(request, self._vary_headers, not self._signature.outputs) if rows else None
-        if not settings.forward_credentials:
+        if not settings.forward_credentials and not _CREDENTIALS.isdisjoint(dict(request.headers)):
             request.headers = [each for each in request.headers if each[0] not in _CREDENTIALS]
         weight = 0
         for array in request.inputs.values():
