@@ -4,7 +4,9 @@ import argparse
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import kserve_v2
@@ -16,18 +18,24 @@ _LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    command = next(iter(arguments), "")
+    others = entry_points(group="kserve_v2.commands")
     try:
-        status: int = options.run(options)
+        if command in others.names:
+            status = others[command].load()(arguments[1:])
+        else:
+            options = _parser(() if command == "serve" else others).parse_args(arguments)
+            status = options.run(options)
     except LoadError as error:
         print(f"kserve-v2: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    return status
+    return int(status)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="kserve-v2", description=kserve_v2.__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {kserve_v2.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -45,6 +53,8 @@ def _parser() -> argparse.ArgumentParser:
     _flag(serve, "--name", str, None, "name for a single model, in place of its file's or folder's")
     _flag(serve, "--max-request-bytes", _size, DEFAULT_MAX_REQUEST_BYTES, "largest request")
     _flag(serve, "--log-level", _log_level, "info", ", ".join(_LOG_LEVELS))
+    for entry in other_commands:
+        commands.add_parser(entry.name, help=import_module(entry.module).__doc__)
     return parser
 
 

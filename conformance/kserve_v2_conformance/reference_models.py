@@ -1,0 +1,126 @@
+"""Writes echo models, which let the runner check every value that it sends."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from kserve_v2_conformance.options import CannotTest
+from kserve_v2_conformance.tensors import DATATYPES
+
+
+@dataclass(frozen=True)
+class Echo:
+    name: str
+    tensors: list[tuple[str, list[int]]]  # the datatype and shape of each input, and its output
+    batch_size: int = 0
+
+    def specs(self, side: str) -> list[tuple[str, str, list[int]]]:
+        return [(f"{side}{index}", *tensor) for index, tensor in enumerate(self.tensors)]
+
+
+ECHOES = [
+    *(Echo(f"echo_{name.lower()}", [(name, [-1, -1])]) for name in DATATYPES),
+    Echo("echo_fixed", [("FP32", [2, 3, 4])]),
+    Echo("echo_batched", [("INT32", [-1, 4]), ("FP32", [-1, -1])], batch_size=16),
+]
+
+_OURS = """\
+from kserve_v2 import Model, TensorSpec
+
+
+class Echo(Model):
+    inputs = [TensorSpec(*spec) for spec in {inputs}]
+    outputs = [TensorSpec(*spec) for spec in {outputs}]
+    max_batch_size = {batch_size}
+    max_delay_ms = 5
+
+    def predict(self, inputs, context):
+        return {{name.replace("in", "out"): array for name, array in inputs.items()}}
+"""
+_TRITON = """\
+import triton_python_backend_utils as utils
+
+
+class TritonPythonModel:
+    def execute(self, requests):
+        return [utils.InferenceResponse([echo(each) for each in r.inputs()]) for r in requests]
+
+
+def echo(tensor):
+    return utils.Tensor(tensor.name().replace("in", "out"), tensor.as_numpy())
+"""
+_MLSERVER = """\
+from mlserver import MLModel
+from mlserver.types import InferenceResponse, ResponseOutput
+
+
+class Echo(MLModel):
+    async def predict(self, payload):
+        outputs = [
+            ResponseOutput(
+                name=each.name.replace("in", "out"),
+                datatype=each.datatype,
+                shape=each.shape,
+                data=each.data,
+            )
+            for each in payload.inputs
+        ]
+        wanted = [each.name for each in payload.outputs or outputs]
+        outputs = [each for each in outputs if each.name in wanted]
+        return InferenceResponse(model_name=self.name, model_version=self.version, outputs=outputs)
+"""
+
+
+def _ours(echo: Echo) -> dict[str, str]:
+    sides = {"inputs": echo.specs("in"), "outputs": echo.specs("out")}
+    return {"1/model.py": _OURS.format(**sides, batch_size=echo.batch_size)}
+
+
+def _triton(echo: Echo) -> dict[str, str]:
+    lines = ['backend: "python"', f"max_batch_size: {echo.batch_size}"]
+    for side in ("in", "out"):
+        for name, datatype, shape in echo.specs(side):
+            kind, dims = datatype.replace("BYTES", "STRING"), shape[bool(echo.batch_size) :]
+            lines.append(f'{side}put {{ name: "{name}" data_type: TYPE_{kind} dims: {dims} }}')
+    lines.append("instance_group { kind: KIND_CPU }")
+    if echo.batch_size:
+        lines.append("dynamic_batching { max_queue_delay_microseconds: 5000 }")
+    return {"config.pbtxt": "\n".join(lines) + "\n", "1/model.py": _TRITON}
+
+
+def _mlserver(echo: Echo) -> dict[str, str]:
+    settings = {
+        "name": echo.name,
+        "implementation": "echo.Echo",
+        "versions": ["1"],
+        "parameters": {"version": "1"},
+        **({"max_batch_size": echo.batch_size, "max_batch_time": 0.005} if echo.batch_size else {}),
+    }
+    for side in ("in", "out"):
+        keys = ("name", "datatype", "shape")
+        settings[f"{side}puts"] = [dict(zip(keys, each, strict=True)) for each in echo.specs(side)]
+    return {"model-settings.json": json.dumps(settings, indent=2) + "\n", "echo.py": _MLSERVER}
+
+
+LAYOUTS = {"kserve-v2": _ours, "triton": _triton, "mlserver": _mlserver}
+
+
+def write_models(folder: Path, layout: str) -> list[str]:
+    """Returns their names. A file that holds something else is never overwritten."""
+    # MLServer has no BF16, and Triton's Python backend hands it over only by DLPack.
+    echoes = [each for each in ECHOES if layout == "kserve-v2" or each.name != "echo_bf16"]
+    files = {
+        folder / echo.name / name: text
+        for echo in echoes
+        for name, text in LAYOUTS[layout](echo).items()
+    }
+    try:
+        for file, text in files.items():
+            if file.exists() and file.read_bytes() != text.encode():
+                raise CannotTest(f"{file} exists, and differs; choose an empty folder")
+        for file, text in files.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(text.encode())
+    except OSError as error:
+        raise CannotTest(f"cannot write {error.filename}: {error.strerror}") from None
+    return [echo.name for echo in echoes]

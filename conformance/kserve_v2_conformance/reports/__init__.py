@@ -1,0 +1,1 @@
+"""A report in each of its forms. What a server sent stays text in all of them."""
