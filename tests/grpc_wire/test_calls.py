@@ -1,8 +1,6 @@
 """Health, metadata, the index and reflection."""
 
 import json
-import os
-import shutil
 import signal
 import subprocess
 
@@ -15,6 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from tritonclient.grpc import service_pb2
 
 from grpc_wire.calls import failure
+from harness import tool
 
 INFERENCE = "inference.GRPCInferenceService"
 
@@ -92,12 +91,11 @@ def test_the_older_reflection_service_answers(channel):
 
 @pytest.fixture
 def grpcurl(server):
-    if not shutil.which("grpcurl"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("grpcurl is not on PATH")
+    program = tool("grpcurl")
 
     def run(*arguments, data=None):
         flags = ["-d", json.dumps(data)] if data else []
-        command = ["grpcurl", "-plaintext", *flags, server.grpc, *arguments]
+        command = [program, "-plaintext", *flags, server.grpc, *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
     return run
