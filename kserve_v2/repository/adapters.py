@@ -1,9 +1,13 @@
 """The installed adapters, by name. None is imported here: that happens in workers."""
 
+import re
 from importlib.metadata import entry_points
 from pathlib import Path
 
 from kserve_v2.protocol.errors import LoadError, quoted, suggestion
+
+_BY_CONTENT = "starts."
+_HEAD_BYTES = 512
 
 
 class Adapters:
@@ -13,12 +17,30 @@ class Adapters:
             for entry in entry_points(group="kserve_v2.adapters")
         }
         self.endings = sorted(name for name in self._targets if name.startswith("."))
+        self._openings = {
+            name: name.encode().split(b".")[1:]
+            for name in self._targets
+            if name.startswith(_BY_CONTENT)
+        }
 
     def named(self, name: str) -> str:
         if name not in self._targets:
-            hint = suggestion(name, sorted(set(self._targets) - set(self.endings)))
+            hint = suggestion(name, sorted(self._targets.keys() - {*self.endings, *self._openings}))
             raise LoadError(f"no adapter named {quoted(name)} is installed; {hint}")
         return self._targets[name]
 
     def for_file(self, file: Path) -> str | None:
+        """Content comes before the ending: libraries share endings, or use those of any text."""
+        words = _first_words(file)
+        for name, opening in self._openings.items():
+            if words[: len(opening)] == opening:
+                return self._targets[name]
         return self._targets.get(file.suffix.lower())
+
+
+def _first_words(file: Path) -> list[bytes]:
+    try:
+        with file.open("rb") as stream:
+            return re.findall(rb"[a-z]{2,}", stream.read(_HEAD_BYTES))
+    except OSError:
+        return []  # If it is the model file, its adapter says why it cannot be read.
