@@ -128,7 +128,10 @@ def _infers(t: Trial, aio: bool) -> None:
             "infer", request.model, inputs, outputs=outputs, parameters=request.parameters or None
         )
         for expected in usual.outputs:
-            array = result.as_numpy(expected.name)
+            try:
+                array = result.as_numpy(expected.name)
+            except ValueError as error:
+                raise Failure(f"as_numpy to read {expected.name!r}", shown(str(error))) from None
             require(array is not None, f"as_numpy to find {expected.name!r}", None)
             values = [v.encode() if isinstance(v, str) else v for v in array.ravel().tolist()]
             compare(expected, replace(expected, shape=list(array.shape), values=values))
