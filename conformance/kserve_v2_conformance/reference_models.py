@@ -49,25 +49,38 @@ class TritonPythonModel:
 def echo(tensor):
     return utils.Tensor(tensor.name().replace("in", "out"), tensor.as_numpy())
 """
+# Like MLServer's own runtimes, it decodes with the numpy codec and refuses an unknown output.
 _MLSERVER = """\
+import numpy
 from mlserver import MLModel
+from mlserver.codecs import NumpyCodec
+from mlserver.errors import InferenceError
 from mlserver.types import InferenceResponse, ResponseOutput
 
 
 class Echo(MLModel):
     async def predict(self, payload):
-        outputs = [
-            ResponseOutput(
-                name=each.name.replace("in", "out"),
-                datatype=each.datatype,
-                shape=each.shape,
-                data=each.data,
-            )
-            for each in payload.inputs
-        ]
-        wanted = [each.name for each in payload.outputs or outputs]
+        if not payload.inputs:  # MLServer's batcher never answers for a reply with no outputs.
+            raise InferenceError("there are no inputs")
+        outputs = [echo(each) for each in payload.inputs]
+        wanted = {each.name for each in payload.outputs or outputs}
+        if unknown := wanted - {each.name for each in outputs}:
+            raise InferenceError(f"unknown outputs: {sorted(unknown)}")
         outputs = [each for each in outputs if each.name in wanted]
         return InferenceResponse(model_name=self.name, model_version=self.version, outputs=outputs)
+
+
+def echo(tensor):
+    if tensor.datatype == "BYTES":  # The codec takes BYTES for one fixed-width buffer.
+        array = numpy.array(tensor.data.root, object).reshape(tensor.shape)
+    else:
+        array = NumpyCodec.decode_input(tensor)
+    return ResponseOutput(
+        name=tensor.name.replace("in", "out"),
+        datatype=tensor.datatype,
+        shape=list(array.shape),
+        data=array.ravel().tolist(),
+    )
 """
 
 

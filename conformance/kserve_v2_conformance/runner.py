@@ -52,7 +52,7 @@ class _Runner:
         self._target = target
         self._report = report
         self._last_ran = "connecting"
-        self._timeouts = 0
+        self._hung: set[tuple[str, str]] = set()  # each a check and a model
 
     def results_of(self, check: Check) -> Iterator[Result]:
         subjects = self._target.subjects
@@ -72,6 +72,8 @@ class _Runner:
                 result = Result(check, wire, model.name if check.scope else "", SKIPPED)
                 if self._report.aborted:
                     result.reason = "the run ended early"
+                elif (check.name, result.model) in self._hung:
+                    result.reason = "it hung on another encoding"
                 else:
                     self._try(result, Trial(self._target, self._target.wires[wire], model))
                 yield result
@@ -91,7 +93,10 @@ class _Runner:
         if check.changes and not options.allow_changes:
             return "it changes the server's state; allow it with --allow-changes"
         if check.scope and not models:
-            return f"there is no {check.scope.description}; see --write-models"
+            wanted = check.scope.description
+            if wanted.startswith("echo") and not any(m.is_echo for m in self._target.subjects):
+                wanted = "echo model"  # One line in the summary, not one for each datatype.
+            return f"there is no {wanted}; see --write-models"
         return None
 
     def _reason_to_skip_wire(self, wire: str) -> str | None:
@@ -130,13 +135,14 @@ class _Runner:
 
     def _look_for_damage(self, result: Result, trial: Trial, timed_out: bool) -> None:
         """End the run if all that follows would only wait, or fail for the same cause."""
-        self._timeouts += timed_out
+        if timed_out:
+            self._hung.add((result.check.name, result.model))
         when = f"during {result.id}, after {self._last_ran}"
         if not self._target.is_alive():
             self._report.aborted = f"the server stopped answering {when}"
         elif result.model and _has_stopped(trial):
             self._report.aborted = f"model {result.model!r} stopped answering {when}"
-        elif self._timeouts == _MOST_TIMEOUTS:
+        elif len(self._hung) == _MOST_TIMEOUTS:
             self._report.aborted = f"{_MOST_TIMEOUTS} calls hung, the last {when}; see --timeout"
 
 

@@ -62,7 +62,7 @@ def live_body_is_json(t: Trial) -> None:
     expect('"live" to be', t.wire.live().field("live"), True)
 
 
-@check(SHOULD, _KSERVE_CLIENT, (HTTP,), per=None)
+@check(SHOULD, practice("KServe's client reads this key"), (HTTP,), per=None)
 def ready_body_is_json(t: Trial) -> None:
     """The readiness reply is {"ready": true}."""
     expect('"ready" to be', _if_ready(t.wire.ready()).field("ready"), True)

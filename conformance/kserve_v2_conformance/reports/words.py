@@ -46,11 +46,11 @@ def tallies(report: Report) -> list[str]:
 
 def notices(report: Report) -> list[str]:
     lines = [f"Unexpected pass of the known failure {line}" for line in report.unexpected_passes]
-    if not report.tested_inference:
+    if report.aborted:  # That, and not a lack of samples, is why models went untested.
+        lines.append(f"The run ended early: {report.aborted}.")
+    elif not report.tested_inference:
         lines.append("No inference was tested. If a model needs real inputs, give --sample FILE.")
     elif report.unanswered_models:
         names = ", ".join(report.unanswered_models)
         lines.append(f"No inference was tested on {names}. Give --sample MODEL=FILE.")
-    if report.aborted:
-        lines.append(f"The run ended early: {report.aborted}.")
     return lines

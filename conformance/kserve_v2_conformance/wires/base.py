@@ -41,7 +41,7 @@ class Reply:
     message: Any = None  # gRPC's own
 
     def __repr__(self) -> str:
-        return f"{self.status}: {self.text}" if self.text else self.status
+        return f"{self.status}: {self.text}" if self.text else f"{self.status}, and nothing more"
 
     def succeeded(self) -> "Reply":
         require(self.ok, "success", self)
