@@ -4,7 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,8 @@ Run: TypeAlias = Callable[[Tensors], Tensors]
 # Makes the inputs of one row. Its second argument counts the rows, so that styles can take turns.
 Sampler: TypeAlias = Callable[[np.random.Generator, int], Tensors]
 
-_MOST_ROWS, _MOST_BATCH_ELEMENTS = 1024, 1 << 22
+MOST_ROWS, _MOST_BATCH_ELEMENTS = 1024, 1 << 22
+MOST_ROWS_OF_FREE_SIZE = 32  # Such a row may be far larger than the samples were.
 _MOST_SAMPLE_BYTES = 64 << 20
 _FEWEST_ROWS = 4
 _FEWEST_ROWS_OF_LABELS = 16  # a label shows only the changes that are large enough to flip it
@@ -37,30 +38,42 @@ class _CannotTell(Exception):
     pass
 
 
-def choose_batch_size(
-    model: object, run: Run, samplers: Iterable[Sampler], most_rows: int = _MOST_ROWS
-) -> int:
-    """A limit if `run` treats each row on its own, or else 0. `model` names it in the log.
+class Verdict(NamedTuple):
+    limit: int  # rows; 0 if the model must not be batched
+    reason: str = ""  # why not
 
-    `run` returns every output. Each sampler is tried in turn, until one gives a verdict.
-    """
+
+def choose_batch_size(
+    model: object, run: Run, samplers: Iterable[Sampler], most_rows: int = MOST_ROWS
+) -> int:
+    """A limit if `run` treats each row on its own, or else 0. `model` names it in the log."""
+    return announce(model, judge(run, samplers, most_rows))
+
+
+def judge(run: Run, samplers: Iterable[Sampler], most_rows: int = MOST_ROWS) -> Verdict:
+    """`run` returns every output. Each sampler is tried in turn, until one gives a verdict."""
     reason = "no sample input could be made"
     give_up_at = time.monotonic() + _PATIENCE_SECONDS
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         for attempt, sampler in enumerate(samplers):
             try:
-                limit = _prove_independent(run, sampler, most_rows, give_up_at)
-            except _RowsInteract as verdict:
-                return stay_off(model, str(verdict))
-            except _CannotTell as verdict:
-                reason = reason if attempt else str(verdict)
+                return Verdict(_prove_independent(run, sampler, most_rows, give_up_at))
+            except _RowsInteract as finding:
+                return Verdict(0, str(finding))
+            except _CannotTell as finding:
+                reason = reason if attempt else str(finding)
                 if time.monotonic() > give_up_at:
                     break
-            else:
-                log.info("%s: batching is on, up to %d rows a call", model, limit)
-                return limit
-    return stay_off(model, f"cannot tell whether its rows are independent: {reason}")
+    return Verdict(0, f"cannot tell whether its rows are independent: {reason}")
+
+
+def announce(model: object, verdict: Verdict) -> int:
+    """Log the verdict, and return its limit."""
+    if not verdict.limit:
+        return stay_off(model, verdict.reason)
+    log.info("%s: batching is on, up to %d rows a call", model, verdict.limit)
+    return verdict.limit
 
 
 def stay_off(model: object, reason: str) -> int:
@@ -81,7 +94,7 @@ def _prove_independent(run: Run, sampler: Sampler, most_rows: int, give_up_at: f
     slack = {name: _slack(array) for name, array in alone.items()}
     elements = max(sum(array.size for array in each[0].values()) for each in (rows, answers))
     limit = max(2, min(most_rows, _MOST_BATCH_ELEMENTS // max(elements, 1)))
-    for group in _groups(len(rows), limit, rng):
+    for group in (each[:most_rows] for each in _groups(len(rows), limit, rng)):
         try:
             merged = run(_merge([rows[index] for index in group]))
         except Exception as error:

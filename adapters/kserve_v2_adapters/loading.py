@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,6 +30,15 @@ def check_options(options: Mapping[str, Any], known: Mapping[str, type]) -> None
         if not isinstance(value, known[name]) or (type(value) is bool and known[name] is not bool):
             wanted = _TOML_NAMES.get(known[name], known[name].__name__)
             raise LoadError(f'option "{name}" in [options] must be {wanted}, got {value!r}')
+
+
+def thread_count(options: Mapping[str, Any]) -> int:
+    """0 is every core. Some runtimes count the host's cores, and ignore this worker's share."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    threads: int = options.get("threads", int(share) if share.isdecimal() else 0)
+    if not 0 <= threads <= 4096:
+        raise LoadError(f'option "threads" must be from 0 (every core) to 4096, got {threads}')
+    return threads
 
 
 _TOML_NAMES: dict[type, str] = {int: "a whole number", list: "a list", Mapping: "a table"}

@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import os
 import re
 from collections.abc import Sequence
 from itertools import islice
@@ -11,8 +10,14 @@ from typing import Any
 import numpy as np
 
 from kserve_v2 import Context, Datatype, LoadError, Model, TensorSpec
-from kserve_v2_adapters.batch_probe import AUTOMATIC, choose_batch_size, stay_off
-from kserve_v2_adapters.loading import check_options, require
+from kserve_v2_adapters.batch_probe import (
+    AUTOMATIC,
+    MOST_ROWS_OF_FREE_SIZE,
+    Verdict,
+    announce,
+    judge,
+)
+from kserve_v2_adapters.loading import check_options, require, thread_count
 from kserve_v2_adapters.onnx_graph import read_graph
 from kserve_v2_adapters.onnx_samples import samplers
 from kserve_v2_adapters.tensors import (
@@ -22,6 +27,7 @@ from kserve_v2_adapters.tensors import (
     as_text,
     bad_input,
     bad_inputs,
+    check_inputs,
     listed,
     quoted,
     summary,
@@ -40,7 +46,6 @@ _DATATYPES = {
 _MAP_TYPES = ("seq(map(int64,tensor(float)))", "seq(map(string,tensor(float)))")
 _ONNX_BFLOAT16 = 16
 _FATAL_ONLY = 4  # Failures are raised as well, and a caller's mistake is not worth a log line.
-_MOST_ROWS_OF_FREE_SIZE = 32  # Such a row may be far larger than the samples were.
 _INPUT_FAULT = re.compile(r"INVALID_ARGUMENT|broadcast|dimension|shape|unknown categ|by zero", re.I)
 _RUNTIME_NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ [^(]*\(.*?\) (?:const )?"
@@ -64,7 +69,7 @@ class OnnxModel(Model):
         self.check_inputs = not any(isinstance(spec, AnyShapeSpec) for spec in self.inputs)
         self._datatypes = {spec.name: spec.datatype for spec in self.outputs}
         if self.max_batch_size == AUTOMATIC:
-            self.max_batch_size = self._choose_batch_size()
+            self.max_batch_size = announce(self.file, self.judge_batching(self.inputs))
         if self._graph.vocabularies and all(spec.shape[:1] == (-1,) for spec in self.inputs):
             # An example that is made from the specs alone would hold unknown categories.
             for sampler in islice(samplers(self.inputs, self._graph, self.run), 1):
@@ -74,7 +79,7 @@ class OnnxModel(Model):
 
     def predict(self, inputs: Tensors, context: Context) -> Tensors:
         if not self.check_inputs:
-            _check_inputs(self.inputs, inputs)
+            check_inputs(self.inputs, inputs)
         return self.run(inputs, context.outputs)
 
     def run(self, inputs: Tensors, outputs: Sequence[str] = ()) -> Tensors:
@@ -94,14 +99,42 @@ class OnnxModel(Model):
             for name, result in zip(names, results, strict=True)
         }
 
+    def configure(self, settings: Any) -> None:
+        """For subclasses: change the runtime's `SessionOptions` before the session opens."""
+
+    def has_known_rank(self, name: str) -> bool:
+        arguments = (*self.session.get_inputs(), *self.session.get_outputs())
+        return all(
+            each.type in _MAP_TYPES or self._shape(each) is not None
+            for each in arguments
+            if each.name == name
+        )
+
+    def judge_batching(self, inputs: Sequence[TensorSpec]) -> Verdict:
+        """Whether requests that carry these inputs may be merged."""
+        for spec in inputs:
+            if spec.optional or isinstance(spec, AnyShapeSpec) or spec.shape[:1] != (-1,):
+                fault = "is optional" if spec.optional else "has no free first dimension"
+                return Verdict(0, f"input {quoted(spec.name)} {fault}")
+        if not inputs:
+            return Verdict(0, "it has no inputs")
+        # The scale is shared by the batch. Its effect can be too slight for samples to show.
+        if any(operator.startswith("DynamicQuantize") for operator in self._graph.operators):
+            return Verdict(0, "dynamic quantisation makes each row depend on the others")
+        candidates = samplers(inputs, self._graph, self.run)
+        if any(-1 in spec.shape[1:] for spec in inputs):
+            return judge(self.run, candidates, MOST_ROWS_OF_FREE_SIZE)
+        return judge(self.run, candidates)
+
     def _open_session(self) -> Any:
         runtime = self._runtime
         runtime.disable_telemetry_events()
         settings = runtime.SessionOptions()
         settings.log_severity_level = _FATAL_ONLY
-        settings.intra_op_num_threads = self._threads()
+        settings.intra_op_num_threads = thread_count(self.options)
         # Idle threads that spin take the cores that the server and other models need.
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self.configure(settings)
         providers = self._providers()
         try:
             session = runtime.InferenceSession(str(self.file), settings, providers=providers)
@@ -117,14 +150,6 @@ class OnnxModel(Model):
                 raise LoadError(fault)
             log.warning("%s: %s. The model runs on the CPU", self.file, fault)
         return session
-
-    def _threads(self) -> int:
-        """The runtime counts the host's cores, and ignores the share that this worker was given."""
-        share = os.environ.get("OMP_NUM_THREADS", "")
-        threads: int = self.options.get("threads", int(share) if share.isdecimal() else 0)
-        if not 0 <= threads <= 4096:
-            raise LoadError(f'option "threads" must be from 0 (every core) to 4096, got {threads}')
-        return threads
 
     def _providers(self) -> list[str]:
         available = self._runtime.get_available_providers()
@@ -195,21 +220,6 @@ class OnnxModel(Model):
             return None
         return [size if isinstance(size, int) and size >= 0 else -1 for size in argument.shape]
 
-    def _choose_batch_size(self) -> int:
-        for spec in self.inputs:
-            if spec.optional or isinstance(spec, AnyShapeSpec) or spec.shape[:1] != (-1,):
-                fault = "is optional" if spec.optional else "has no free first dimension"
-                return stay_off(self.file, f"input {quoted(spec.name)} {fault}")
-        if not self.inputs:
-            return stay_off(self.file, "it has no inputs")
-        # The scale is shared by the batch. Its effect can be too slight for samples to show.
-        if any(operator.startswith("DynamicQuantize") for operator in self._graph.operators):
-            return stay_off(self.file, "dynamic quantisation makes each row depend on the others")
-        candidates = samplers(self.inputs, self._graph, self.run)
-        if any(-1 in spec.shape[1:] for spec in self.inputs):
-            return choose_batch_size(self.file, self.run, candidates, _MOST_ROWS_OF_FREE_SIZE)
-        return choose_batch_size(self.file, self.run, candidates)
-
     def _to_runtime(self, name: str, array: Array) -> Any:
         if array.dtype.hasobject:
             return as_text(name, array)  # The runtime would take the repr of bytes.
@@ -248,22 +258,6 @@ class OnnxModel(Model):
                         ) from None
         if _INPUT_FAULT.search(_cause(error)):
             raise bad_inputs(inputs, f"the model refused the request: {_plain(error)}") from None
-
-
-def _check_inputs(specs: Sequence[TensorSpec], inputs: Tensors) -> None:
-    known = {spec.name: spec for spec in specs}
-    for name, array in inputs.items():
-        spec, datatype = known.get(name), Datatype.of(array.dtype)
-        if spec is None:
-            raise bad_input(name, f"no such input; the model takes {listed(known)}")
-        if datatype is not spec.datatype:
-            raise bad_input(name, f"the model takes {spec.datatype}, got {datatype}")
-        if not spec.fits(array.shape):
-            wanted, got = list(spec.shape), list(array.shape)
-            raise bad_input(name, f"the model takes shape {wanted} (-1 is any size), got {got}")
-    for spec in specs:
-        if spec.name not in inputs and not spec.optional:
-            raise bad_input(spec.name, f"it is missing; send it as {spec.datatype}")
 
 
 def _cause(error: Exception) -> str:

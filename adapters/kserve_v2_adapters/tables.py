@@ -226,6 +226,10 @@ class Table:
     def _frame(self, inputs: Tensors) -> Any:
         import pandas as pd
 
+        return pd.DataFrame(self.column_values(inputs))
+
+    def column_values(self, inputs: Tensors) -> Tensors:
+        """The checked and converted columns of a frame, in the model's order."""
         known = self._by_name if self.form is Form.FRAME else {}
         if self.certain or not inputs:
             for name in inputs:
@@ -251,7 +255,7 @@ class Table:
         for name, values in data.items():
             if values.dtype == np.float64 and self.floats is not np.float64:
                 data[name] = widen(values, self.floats)
-        return pd.DataFrame(data)
+        return data
 
     def _matrix(self, name: str, array: Array) -> Array:
         width = len(self.columns)

@@ -1,13 +1,13 @@
 """What adapters share about tensors: their types, their specs and how faults in them are worded."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kserve_v2 import InvalidRequest, TensorSpec
+from kserve_v2 import Datatype, InvalidRequest, TensorSpec
 
 Array: TypeAlias = NDArray[Any]
 Tensors: TypeAlias = dict[str, Array]
@@ -43,6 +43,22 @@ def bad_input(name: str, fault: str) -> InvalidRequest:
 def bad_inputs(names: Iterable[str], fault: str) -> InvalidRequest:
     suspects = list(names)
     return InvalidRequest(f"input{'s' * (len(suspects) != 1)} {listed(suspects)}: {fault}")
+
+
+def check_inputs(specs: Sequence[TensorSpec], inputs: Tensors) -> None:
+    known = {spec.name: spec for spec in specs}
+    for name, array in inputs.items():
+        spec, datatype = known.get(name), Datatype.of(array.dtype)
+        if spec is None:
+            raise bad_input(name, f"no such input; the model takes {listed(known)}")
+        if datatype is not spec.datatype:
+            raise bad_input(name, f"the model takes {spec.datatype}, got {datatype}")
+        if not spec.fits(array.shape):
+            wanted, got = list(spec.shape), list(array.shape)
+            raise bad_input(name, f"the model takes shape {wanted} (-1 is any size), got {got}")
+    for spec in specs:
+        if spec.name not in inputs and not spec.optional:
+            raise bad_input(spec.name, f"it is missing; send it as {spec.datatype}")
 
 
 def as_text(name: str, array: Array) -> Array:

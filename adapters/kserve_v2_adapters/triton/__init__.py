@@ -1,0 +1,1 @@
+"""Triton's repositories, backends and flags."""
