@@ -167,14 +167,18 @@ class TorchModel(Model):
             return Verdict(0, "it has no inputs")
         if self.program.quantises_dynamically:
             return Verdict(0, "dynamic quantisation makes each row depend on the others")
-        has_free_sizes = any(
-            -1 in spec.shape[1:] or (isinstance(spec, RankSpec) and len(spec.shape) > 2)
-            for spec in self.inputs
-        )
+        has_free_sizes = any(map(_has_free_size, self.inputs))
         most_rows = MOST_ROWS_OF_FREE_SIZE if has_free_sizes else MOST_ROWS
         return judge(
             self.run, self._samplers(), min(most_rows, self.program.most_rows or most_rows)
         )
+
+
+def _has_free_size(spec: TensorSpec) -> bool:
+    """A trace of images or tokens shows one size, but often takes any."""
+    is_tokens = len(spec.shape) == 2 and spec.datatype.kind == "integer"
+    is_open = isinstance(spec, RankSpec) and (is_tokens or len(spec.shape) > 2)
+    return is_open or -1 in spec.shape[1:]
 
 
 def _suits(spec: TensorSpec, array: Any) -> bool:

@@ -1,6 +1,7 @@
 """A TorchScript module, scripted or traced."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,7 @@ _TENSOR, _TEXT, _TEXTS, _DICT = "Tensor", "str", "List[str]", "Dict[str, Tensor]
 
 class ScriptProgram(Program):
     def __init__(self, file: Path, is_traced: bool) -> None:
-        import torch
-
-        self.module = torch.jit.load(str(file), map_location="cpu", _restore_shapes=is_traced)
+        self.module = _load(file, is_traced)
         if not hasattr(self.module, "forward"):
             raise LoadError(f"{file.name} has no forward method; add one, and save it again")
         self.module.eval()
@@ -88,6 +87,15 @@ class ScriptProgram(Program):
             elif name in inputs:
                 values[name] = _convert(name, inputs[name], written)
         return self.module(**values)
+
+
+def _load(file: Path, is_traced: bool) -> Any:
+    import torch
+
+    if is_traced:
+        with suppress(RuntimeError):  # Shapes cannot be restored for some kinds of argument.
+            return torch.jit.load(str(file), map_location="cpu", _restore_shapes=True)
+    return torch.jit.load(str(file), map_location="cpu")
 
 
 def _convert(name: str, array: Any, written: str) -> Any:
