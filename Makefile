@@ -19,8 +19,8 @@ lint: $(VENV)/.dev
 
 proto: $(VENV)/.dev
 	$(BIN)/python -m grpc_tools.protoc -Iproto --include_imports \
-		--descriptor_set_out=kserve_v2/grpc/descriptors.binpb proto/*.proto
-	cp kserve_v2/grpc/descriptors.binpb conformance/kserve_v2_conformance/wires/
+		--descriptor_set_out=kserve_v2/protocol/descriptors.binpb proto/*.proto
+	cp kserve_v2/protocol/descriptors.binpb conformance/kserve_v2_conformance/wires/
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/run.py $(FLAGS)

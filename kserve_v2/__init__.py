@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from kserve_v2.context import Context, Request
 from kserve_v2.model import Model
 from kserve_v2.protocol.datatypes import Datatype
-from kserve_v2.protocol.errors import InvalidRequest, LoadError
+from kserve_v2.protocol.errors import InvalidRequest, LoadError, ServingError
 from kserve_v2.protocol.specs import TensorSpec
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ __all__ = [
     "Model",
     "Request",
     "Server",
+    "ServingError",
     "TensorSpec",
 ]
 

@@ -16,28 +16,43 @@ from kserve_v2.repository.served import ServedModel
 
 _FILLER = {"bool": True, "integer": 1, "float": 0.5, "bytes": "hello"}
 _MOST_VALUES_SHOWN = 200
+_DOORS = {
+    "http": "  REST     http://{}  (OpenAPI at /openapi.json)",
+    "grpc": "  gRPC     {}",
+    "metrics": "  Metrics  http://{}/metrics",
+}
 
 
-def addresses(host: str, http_port: int, grpc_port: int, metrics_port: int | None) -> str:
-    lines = [
-        f"  REST     http://{address(host, http_port)}  (OpenAPI at /openapi.json)",
-        f"  gRPC     {address(host, grpc_port)}",
-    ]
-    if metrics_port is not None:
-        lines.append(f"  Metrics  http://{address(host, metrics_port)}/metrics")
-    return "\n".join(lines)
+def addresses(hosts: dict[str, str], ports: dict[str, int]) -> str:
+    return "\n".join(_DOORS[door].format(address(hosts[door], ports[door])) for door in ports)
 
 
-def models(catalog: Catalog) -> str:
+def ready(catalog: Catalog, host: str, http_port: int | None) -> str:
     lines = []
     for model in catalog:
-        signature, limit = model.description.signature, model.description.settings.max_batch_size
-        manner = f"batches of up to {limit} rows" if limit else "not batched"
-        manner = "streaming" if signature.streaming else manner
-        lines.append(f"  {model.name} (version {model.version}, {signature.platform}, {manner})")
-        lines += [f"    in   {_spec(spec)}" for spec in signature.inputs]
-        lines += [f"    out  {_spec(spec)}" for spec in signature.outputs]
-    return "\n".join(lines)
+        lines.append(f"  {summary(model)}")
+        lines += [f"    in   {_spec(spec)}" for spec in model.signature.inputs]
+        lines += [f"    out  {_spec(spec)}" for spec in model.signature.outputs]
+    lines += [f"  {name} is not served: {each.reason}" for name, each in catalog.absent.items()]
+    call = f" Try:\n  {_first_call(catalog, host, http_port)}" if http_port else ""
+    return "\n".join([*map(printable, lines), f"Ready.{call}"])
+
+
+def summary(model: ServedModel) -> str:
+    signature, settings = model.signature, model.description.settings
+    manner = f"batches of up to {settings.max_batch_size} rows"
+    if signature.streaming:
+        manner = "streaming"
+    elif model.pool is None:
+        manner = "each step batched by its own model"
+    elif not settings.max_batch_size or not settings.merge_requests:
+        manner = "not batched"
+    facts = [model.version and f"version {model.version}", signature.platform, manner]
+    return f"{model.name} ({', '.join(filter(None, facts))})"
+
+
+def printable(line: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def _spec(spec: TensorSpec) -> str:
@@ -45,12 +60,15 @@ def _spec(spec: TensorSpec) -> str:
     return f"{spec.name}  {spec.datatype} {list(spec.shape)}{note}"
 
 
-def first_call(catalog: Catalog, host: str, http_port: int) -> str:
+def _first_call(catalog: Catalog, host: str, http_port: int) -> str:
     """A shell command for a model that says what it takes; one with an example, if any has."""
     reachable = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{address(reachable, http_port)}/v2/models"
     latest = [catalog.find(name, "") for name in catalog.names()]
-    samples = {m: s for m in latest if not m.description.signature.streaming and (s := _sample(m))}
+    plain = [
+        m for m in latest if not m.signature.streaming and not m.description.settings.sequences
+    ]
+    samples = {m: s for m in plain if (s := _sample(m))}
     if not samples:
         return f"curl {shlex.quote(url)}"
     model = min(samples, key=lambda m: (_is_long(samples[m]), not m.description.example))

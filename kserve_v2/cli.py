@@ -2,19 +2,42 @@
 
 import argparse
 import logging
-import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
+import uvloop
+
 import kserve_v2
-from kserve_v2.logs import configure_logging
+from kserve_v2 import flags
+from kserve_v2.check import check
+from kserve_v2.logs import configure_logging, settings_for
+from kserve_v2.options import CONTROL_MODES, Options
 from kserve_v2.protocol.errors import LoadError
-from kserve_v2.server import DEFAULT_MAX_REQUEST_BYTES, Server
+from kserve_v2.repository.finder import installed_layouts
+from kserve_v2.server import Server
 
 _LOG_LEVELS = ("debug", "info", "warning", "error")
+_PATH = "a model file, a model folder or a repository"
+_SERVE_FLAGS: dict[str, tuple[Any, str]] = {
+    "host": (str, "address to listen on; 0.0.0.0 for all"),
+    "http_port": (flags.port, "REST port; 0 for any free one"),
+    "grpc_port": (flags.port, "gRPC port"),
+    "metrics_port": (flags.port, "Prometheus port"),
+    "name": (str, "name for a single model, in place of its file's or folder's"),
+    "max_request_bytes": (flags.size, "largest request"),
+    "model_control_mode": (flags.one_of(CONTROL_MODES), ", ".join(CONTROL_MODES)),
+    "load_model": (flags.names, "under explicit control, a model to load at the start; * for all"),
+    "repository_poll_secs": (flags.seconds, "time between polls"),
+    "exit_on_error": (flags.truth, "stop if a model fails to load at the start"),
+    "strict_readiness": (flags.truth, "be ready only while every model is"),
+    "exit_timeout_secs": (flags.seconds, "time that accepted requests get, after a signal"),
+    "allow_client_shm": (flags.truth, "let clients pass tensors in system shared memory"),
+    "response_cache_bytes": (flags.size_or_zero, "room for the models that cache answers"),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command in others.names:
             status = others[command].load()(arguments[1:])
         else:
-            options = _parser(() if command == "serve" else others).parse_args(arguments)
+            options = _parser(() if command in ("serve", "check") else others).parse_args(arguments)
             status = options.run(options)
     except LoadError as error:
         print(f"kserve-v2: {error}", file=sys.stderr)
@@ -39,75 +62,42 @@ def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="kserve-v2", description=kserve_v2.__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {kserve_v2.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
     serve = commands.add_parser(
         "serve",
         help="serve models over REST and gRPC",
         epilog="Each flag is also a variable: --http-port is KSERVE_V2_HTTP_PORT.",
     )
     serve.set_defaults(run=_serve)
-    serve.add_argument("path", metavar="PATH", help="a model file, a model folder or a repository")
-    _flag(serve, "--host", str, "127.0.0.1", "address to listen on; 0.0.0.0 for all")
-    _flag(serve, "--http-port", _port, 8000, "REST port; 0 for any free one")
-    _flag(serve, "--grpc-port", _port, 8001, "gRPC port")
-    _flag(serve, "--metrics-port", _port, 8002, "Prometheus port")
-    _flag(serve, "--name", str, None, "name for a single model, in place of its file's or folder's")
-    _flag(serve, "--max-request-bytes", _size, DEFAULT_MAX_REQUEST_BYTES, "largest request")
-    _flag(serve, "--log-level", _log_level, "info", ", ".join(_LOG_LEVELS))
+    serve.add_argument("path", metavar="PATH", help=_PATH)
+    defaults = Options(metrics_port=8002)
+    for key, (convert, meaning) in _SERVE_FLAGS.items():
+        flags.add_flag(
+            serve, "--" + key.replace("_", "-"), convert, getattr(defaults, key), meaning
+        )
+    flags.add_flag(serve, "--log-level", flags.one_of(_LOG_LEVELS), "info", ", ".join(_LOG_LEVELS))
+
+    check = commands.add_parser("check", help="load every model, and say which can run")
+    check.set_defaults(run=_check)
+    check.add_argument("path", metavar="PATH", type=Path, help=_PATH)
+    check.add_argument(
+        "--layout",
+        choices=sorted(entry_points(group="kserve_v2.layouts").names),
+        help="read every folder as that server would",
+    )
     for entry in other_commands:
         commands.add_parser(entry.name, help=import_module(entry.module).__doc__)
     return parser
 
 
-def _flag(
-    parser: argparse.ArgumentParser,
-    flag: str,
-    convert: Callable[[str], Any],
-    default: object,
-    meaning: str,
-) -> None:
-    variable = "KSERVE_V2_" + flag[2:].upper().replace("-", "_")
-    given = os.environ.get(variable)
-    if convert is _port and given and given.startswith("tcp://"):
-        given = None  # Kubernetes sets these for a Service named like kserve-v2-http.
-
-    def checked(text: str) -> Any:
-        try:
-            return convert(text)
-        except ValueError as error:
-            origin = f" (from {variable})" if text is given else ""
-            raise argparse.ArgumentTypeError(f"{text!r}{origin} is not {error}") from None
-
-    help = meaning if default is None else f"{meaning} (default: {default})"
-    parser.add_argument(flag, type=checked, default=given or default, help=help)
-
-
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise ValueError("a port, from 0 to 65535")
-    return int(text)
-
-
-def _size(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise ValueError("a number of bytes, like 67108864")
-    return int(text)
-
-
-def _log_level(text: str) -> int:
-    if text.lower() not in _LOG_LEVELS:
-        raise ValueError(f"one of {', '.join(_LOG_LEVELS)}")
-    return logging.getLevelNamesMapping()[text.upper()]
-
-
-def _serve(options: argparse.Namespace) -> int:
-    configure_logging(options.log_level)
-    Server(
-        options.path,
-        host=options.host,
-        http_port=options.http_port,
-        grpc_port=options.grpc_port,
-        metrics_port=options.metrics_port,
-        max_request_bytes=options.max_request_bytes,
-        name=options.name,
-    ).run()
+def _serve(given: argparse.Namespace) -> int:
+    configure_logging(settings_for(logging.getLevelNamesMapping()[given.log_level.upper()]))
+    Server(given.path, **{key: getattr(given, key) for key in _SERVE_FLAGS}).run()
     return 0
+
+
+def _check(given: argparse.Namespace) -> int:
+    configure_logging(settings_for(logging.ERROR) | {"log_error": False})  # The report says it all.
+    report, all_run = uvloop.run(check(given.path, installed_layouts().get(given.layout)))
+    print(report)
+    return 0 if all_run else 1

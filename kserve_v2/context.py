@@ -1,10 +1,12 @@
 """What a model sees of its callers."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import parse_qsl
 
 from kserve_v2.protocol.messages import Parameters, RawHeaders, Tensors
+from kserve_v2.protocol.schedule import UNSCHEDULED
 
 
 class ReplyPath(Protocol):
@@ -13,6 +15,17 @@ class ReplyPath(Protocol):
     def send(self, requests: Sequence["Request"], outputs: Any, final: bool) -> None: ...
     def end(self, request: "Request", error: BaseException | None) -> None: ...
     async def drain(self, request: "Request") -> None: ...
+
+
+@dataclass(frozen=True)
+class SequenceState:
+    """A request's place in its sequence."""
+
+    id: int | str
+    start: bool
+    end: bool
+    slot: int  # no other sequence of this instance has it, until this one ends
+    state: dict[str, Any]  # the model's to fill; each request of the sequence gets the same one
 
 
 class Request:
@@ -36,6 +49,8 @@ class Request:
         "response_headers",
         "response_parameters",
         "rows",
+        "schedule",
+        "sequence",
     )
 
     def __init__(
@@ -62,6 +77,8 @@ class Request:
         self.output_parameters = output_parameters
         self.rows = rows
         self.cancelled = False
+        self.schedule = UNSCHEDULED
+        self.sequence: SequenceState | None = None
         self.response_headers: dict[str, str] = {}
         self.response_parameters: Parameters = {}
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kserve_v2.context import Context, Request, send_merged
+from kserve_v2.handle import ServerHandle
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.specs import TensorSpec
 
@@ -23,20 +24,33 @@ class Model:
     outputs: Sequence[TensorSpec] = ()
     max_batch_size: int = 0  # rows; 0 is never merged and never split
     check_inputs: bool = True
+    check_outputs: bool = True
     streaming: bool = False  # needs setting only if `execute` is overridden
+    mix_parameters: bool = False  # `execute` takes requests whose parameters differ
     platform: str = "python"
     example: Mapping[str, Any] | None = None  # valid inputs, for the start-up message
+    # Calls to make before the model is ready: each is a list of requests' inputs.
+    warm_up_calls: Sequence[Sequence[Mapping[str, Any]]] = ()
+    output_labels: Mapping[str, Sequence[str]] = MappingProxyType({})  # for classification
+    # For adapters: the model configuration to report, and what they read and will not act on.
+    reported_config: Mapping[str, Any] | None = None
+    load_notes: Sequence[str] = ()
 
     # The server sets these before `load`.
     path: Path  # the folder that holds the model's files
     file: Path  # the model file; the folder, if the adapter claims no file
     options: Mapping[str, Any] = MappingProxyType({})
+    server: ServerHandle
 
     def load(self) -> Any:
         """Get ready to serve, once in each worker. May be `async`, and may set the specs."""
 
     def unload(self) -> Any:
         """Release what `load` took. May be `async`."""
+
+    def report_ready(self) -> Any:
+        """Whether the model can serve, for readiness probes. May be `async`."""
+        return True
 
     def predict(self, inputs: Tensors, context: Context) -> Any:
         """Return arrays by output name. May be `async`, or a generator that streams them."""

@@ -1,87 +1,178 @@
 """The protocol's calls. Both transports are thin doors onto this."""
 
-from typing import Any, Protocol
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol
 
 import kserve_v2
-from kserve_v2.protocol.checks import check_request
+from kserve_v2 import logs
+from kserve_v2.extensions.outputs import OutputFinisher
+from kserve_v2.extensions.shared_memory import SharedMemory
+from kserve_v2.extensions.statistics import model_statistics
+from kserve_v2.model_metrics import ModelMetrics
+from kserve_v2.options import Options
 from kserve_v2.protocol.errors import Unavailable, Unsupported, quoted
-from kserve_v2.protocol.messages import InferRequest
+from kserve_v2.protocol.messages import Handle, InferRequest, Listener, Parameters
+from kserve_v2.protocol.schedule import UNSCHEDULED, take_schedule
 from kserve_v2.protocol.specs import TensorSpec
-from kserve_v2.repository.catalog import Catalog
-from kserve_v2.repository.served import ServedModel, State
-from kserve_v2.scheduling.job import Job, Listener
+from kserve_v2.repository.catalog import READY, Catalog
+from kserve_v2.repository.control import Control
+from kserve_v2.repository.finder import Finder
+from kserve_v2.repository.loader import Loader
+from kserve_v2.repository.served import ServedModel
+from kserve_v2.scheduling.stats import OTHER, REJECTED
+from kserve_v2.workers.frames import LOG_SETTINGS
+
+_EXTENSIONS = (
+    "binary_tensor_data",
+    "classification",
+    "logging",
+    "model_configuration",
+    "model_repository",
+    "model_repository(unload_dependents)",
+    "parameters",
+    "schedule_policy",
+    "sequence",
+    "statistics",
+)
+NO_CUDA_MEMORY = "CUDA shared memory is not supported; use system shared memory, or send the data"
+NO_TRACE = "the trace extension is not supported; Server-Timing and the statistics give the times"
 
 
 class Caller(Listener, Protocol):
     """A transport's side of one inference."""
 
     can_stream: bool
+    transport: Literal["http", "grpc"]
 
     def decode(self, model: ServedModel) -> InferRequest: ...
 
 
 class Service:
-    def __init__(self, catalog: Catalog, max_request_bytes: int) -> None:
-        self.catalog = catalog
-        self.max_request_bytes = max_request_bytes
+    def __init__(self, options: Options, finder: Finder | None = None) -> None:
+        self.options = options
+        self.max_request_bytes = options.max_request_bytes
         self.stopping = False
+        self.catalog = Catalog()
+        self.model_metrics = ModelMetrics()
+        self.shared_memory = SharedMemory(options.allow_client_shm)
+        reloads = options.model_control_mode != "none"
+        self.loader = Loader(self.catalog, self, options.response_cache_bytes, reloads)
+        self.control = Control(self.catalog, self.loader, finder, options)
+        patterns = {"http": options.http_header_pattern, "grpc": options.grpc_header_pattern}
+        self._forwarded = {on: re.compile(each, re.I) for on, each in patterns.items() if each}
 
-    def is_ready(self) -> bool:
-        return not self.stopping and all(model.is_ready for model in self.catalog)
+    async def is_ready(self) -> bool:
+        if self.stopping or not self.control.has_started:
+            return False
+        if not self.options.strict_readiness:
+            return True
+        if self.control.failed_at_start - self.catalog.serving.keys():
+            return False
+        # An ensemble's steps speak for themselves, and one may have been unloaded on purpose.
+        models = [model for model in self.catalog if model.pool]
+        asking = [model.is_ready() for model in models if model.description.reports_ready]
+        return all(await asyncio.gather(*asking)) and not any(m.scheduler.fault for m in models)
 
-    def is_model_ready(self, name: str, version: str) -> bool:
-        return self.catalog.find(name, version).is_ready and not self.stopping
+    async def is_model_ready(self, name: str, version: str) -> bool:
+        """Raises NotFound for a model that is unknown or unloaded."""
+        try:
+            return await self.catalog.find(name, version).is_ready() and not self.stopping
+        except Unavailable:
+            return False
 
     def server_metadata(self) -> dict[str, Any]:
-        extensions = ["binary_tensor_data", "parameters"]
-        return {"name": "kserve-v2", "version": kserve_v2.__version__, "extensions": extensions}
+        extensions = [*_EXTENSIONS, *["system_shared_memory"] * self.shared_memory.enabled]
+        name = self.options.server_name
+        return {"name": name, "version": kserve_v2.__version__, "extensions": extensions}
 
     def model_metadata(self, name: str, version: str) -> dict[str, Any]:
-        model = self.catalog.find(name, version)
-        if not model.loaded:
-            raise _not_ready(model)
-        signature = model.description.signature
+        signature = self.catalog.find(name, version).signature
         return {
             "name": name,
-            "versions": [version] if version else self.catalog.versions(name),
+            "versions": [version] if version else list(self.catalog.serving[name]),
             "platform": signature.platform,
             "inputs": [_tensor_metadata(spec) for spec in signature.inputs],
             "outputs": [_tensor_metadata(spec) for spec in signature.outputs],
         }
 
-    def index(self, only_ready: bool) -> list[dict[str, str]]:
-        entries = []
-        for model in self.catalog:
-            state, reason = model.status
-            if state is State.READY or not only_ready:
-                entry = {"name": model.name, "version": model.version, "state": state.value}
-                entries.append(entry | {"reason": reason} if reason else entry)
-        return entries
+    def statistics(self, name: str, version: str) -> dict[str, Any]:
+        """With no name, of all models; with no version, of all versions."""
+        models = [self.catalog.find(name, version)] if name else list(self.catalog)
+        if name and not version:
+            models = list(self.catalog.serving[name].values())
+        return {"model_stats": [model_statistics(model) for model in models]}
 
-    def infer(self, name: str, version: str, caller: Caller) -> Job:
+    async def index(self, only_ready: bool) -> list[dict[str, str]]:
+        if only_ready:
+            return [entry for entry in self.catalog.index() if entry["state"] == READY]
+        return await self.control.index()
+
+    async def load(self, name: str, parameters: Parameters) -> None:
+        await self.control.load(name, parameters)
+
+    async def unload(self, name: str, parameters: Parameters) -> None:
+        await self.control.unload(name, parameters)
+
+    def log_settings(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        if changes:
+            logs.check_changes(changes)
+            logs.apply_settings(changes)
+            for model in self.catalog:
+                for instance in model.pool.instances if model.pool else ():
+                    instance.tell(LOG_SETTINGS, 0, dict(changes))
+        return dict(logs.settings)
+
+    def infer(self, name: str, version: str, caller: Caller) -> Handle:
         """Start an inference. It raises if the request is refused; else the caller hears later."""
         model = self.catalog.find(name, version)
+        listener: Listener = caller
         try:
-            # While a dead worker is being replaced, requests wait for the new one.
-            if not model.loaded or (model.scheduler.pool.failure and not model.is_ready):
-                raise _not_ready(model)
-            signature = model.description.signature
-            if signature.streaming and not caller.can_stream:
-                raise Unsupported(
-                    f"model {quoted(name)} streams its replies (it is decoupled); "
-                    "call it with gRPC's ModelStreamInfer"
-                )
+            if model.signature.streaming and not caller.can_stream:
+                raise _streams(name, "generate_stream, or gRPC's ModelStreamInfer")
             request = caller.decode(model)
-            check_request(signature, request)
-            return model.scheduler.submit(request, caller)
-        except Exception:
-            model.stats.failed += 1
+            if request.parameters:
+                request.schedule = take_schedule(request.parameters)
+            if self._forwarded:
+                self._forward_headers(request, caller.transport)
+            if request.elsewhere:
+                self.shared_memory.read_inputs(request)
+            if request.output_parameters:
+                listener = OutputFinisher(request, caller, model.description, self.shared_memory)
+            return model.submit(request, listener)
+        except Exception as error:
+            _count_refusal(model, error)
             raise
 
+    def call(
+        self, name: str, version: str, request: InferRequest, listener: Listener, can_stream: bool
+    ) -> Handle:
+        """The same, for an ensemble's step or a model that calls another."""
+        model = self.catalog.find(name, version)
+        try:
+            if model.signature.streaming and not can_stream:
+                raise _streams(name, "a call that takes a stream")
+            if (schedule := take_schedule(request.parameters)) is not UNSCHEDULED:
+                request.schedule = schedule
+            return model.submit(request, listener)
+        except Exception as error:
+            _count_refusal(model, error)
+            raise
 
-def _not_ready(model: ServedModel) -> Unavailable:
-    _, reason = model.status
-    return Unavailable(f"model {quoted(model.name)} is not ready: {reason or 'it is loading'}")
+    def _forward_headers(self, request: InferRequest, transport: str) -> None:
+        if pattern := self._forwarded.get(transport):
+            for raw_name, value in request.headers:
+                if pattern.search(name := raw_name.decode("latin-1")):
+                    request.parameters[name] = value.decode(errors="replace")
+
+
+def _streams(name: str, way: str) -> Unsupported:
+    return Unsupported(f"model {quoted(name)} streams its replies (it is decoupled); use {way}")
+
+
+def _count_refusal(model: ServedModel, error: Exception) -> None:
+    model.stats.count_failure(REJECTED if isinstance(error, Unavailable) else OTHER)
 
 
 def _tensor_metadata(spec: TensorSpec) -> dict[str, Any]:

@@ -7,8 +7,15 @@ import numpy as np
 
 from kserve_v2.protocol.datatypes import BY_DTYPE, Array, Datatype, narrow_integers, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
-from kserve_v2.protocol.messages import InferRequest, InferResponse, Parameters
-from kserve_v2.protocol.tensors import bad_input, check_declaration, from_raw, to_raw, wrong_count
+from kserve_v2.protocol.messages import REGION, InferRequest, InferResponse, Parameters
+from kserve_v2.protocol.tensors import (
+    bad_input,
+    check_declaration,
+    from_raw,
+    leave_elsewhere,
+    to_raw,
+    wrong_count,
+)
 
 # A packed field of floats is a key, a length, and then the same bytes as an array.
 _PACKED_KEY = {Datatype.FP32: b"\x32", Datatype.FP64: b"\x3a"}
@@ -26,27 +33,32 @@ def decode_request(message: Any) -> tuple[InferRequest, bool]:
     request = InferRequest(message.id, read_parameters(message.parameters), {}, (), {}, {}, [])
     request.parameters.pop("binary_data_output", None)
     entries, raw, inputs = message.inputs, message.raw_input_contents, request.inputs
-    if raw and len(raw) != len(entries):
-        _refuse_mixture(entries)
-        raise InvalidRequest(
-            f"raw_input_contents has {len(raw)} entries for {len(entries)} inputs; send one each"
-        )
-    for index, entry in enumerate(entries):
+    taken = 0  # of the raw entries; an input in shared memory has none
+    for entry in entries:
         name = entry.name
         datatype, shape = check_declaration(name, entry.datatype, entry.shape[:], inputs)
-        if not raw:
-            inputs[name] = _from_typed(name, datatype, shape, entry.contents)
-        else:
-            if entry.HasField("contents"):
-                _refuse_mixture([entry])
-            inputs[name] = from_raw(name, datatype, shape, raw[index])
         if entry.parameters:
             _keep_parameters(request.input_parameters, entry, "binary_data_size")
+            if REGION in request.input_parameters.get(name, ()):
+                leave_elsewhere(request, name, datatype, shape, bool(entry.contents.ListFields()))
+                continue
+        if not raw:
+            inputs[name] = _from_typed(name, datatype, shape, entry.contents)
+            continue
+        if entry.HasField("contents") or taken == len(raw):
+            _refuse_mixture(entries)
+        if taken < len(raw):
+            inputs[name] = from_raw(name, datatype, shape, raw[taken])
+        taken += 1
+    if taken != len(raw):
+        raise InvalidRequest(
+            f"raw_input_contents has {len(raw)} entries for {taken} inputs; send one each"
+        )
     if outputs := message.outputs:
         request.outputs = tuple({entry.name: None for entry in outputs})
         for entry in outputs:
             _keep_parameters(request.output_parameters, entry, "binary_data")
-    return request, bool(inputs) and not raw
+    return request, bool(inputs) and not raw and not request.elsewhere
 
 
 def _refuse_mixture(entries: Any) -> None:
@@ -115,6 +127,11 @@ def encode_response(response: InferResponse, typed: bool, message: Any) -> None:
     for name, array in outputs.items():
         datatype = BY_DTYPE[array.dtype]
         entry = message.outputs.add(name=name, datatype=datatype, shape=array.shape)
+        if response.output_parameters and name in response.output_parameters:
+            write_parameters(response.output_parameters[name], entry.parameters)
+            if REGION in entry.parameters:
+                message.raw_output_contents.extend(() if typed else (b"",))
+                continue
         if not typed:
             message.raw_output_contents.append(to_raw(array))
         elif datatype in _PACKED_KEY:

@@ -1,15 +1,15 @@
 """ModelInfer, and what ModelStreamInfer shares with it."""
 
 import asyncio
-from typing import Any
+from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
 
 from kserve_v2.grpc.codec import decode_request, encode_response
 from kserve_v2.grpc.engine import Rpc
-from kserve_v2.grpc.schema import INFERENCE, message_classes
 from kserve_v2.protocol.errors import InvalidRequest, ServingError
 from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.protocol.schema import INFERENCE, message_classes
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.service import Service
 
@@ -25,6 +25,7 @@ def parse(kind: Any, payload: bytes) -> Any:
 
 class GrpcCaller:
     can_stream = False
+    transport: Literal["http", "grpc"] = "grpc"
 
     def __init__(self, payload: bytes, rpc: Rpc) -> None:
         self.message = parse(ModelInferRequest, payload)

@@ -1,45 +1,42 @@
-"""The gRPC methods: the protocol's, health and reflection."""
+"""The gRPC methods: the protocol's, its extensions', health and reflection."""
 
 import asyncio
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
+from kserve_v2.extensions.configuration import model_config
+from kserve_v2.grpc.codec import read_parameters
 from kserve_v2.grpc.engine import Methods, Rpc
 from kserve_v2.grpc.inference import model_infer, parse
-from kserve_v2.grpc.schema import HEALTH, INFERENCE, POOL, message_classes
 from kserve_v2.grpc.streaming import model_stream_infer
-from kserve_v2.protocol.errors import NotFound
-from kserve_v2.service import Service
+from kserve_v2.protocol.errors import InvalidRequest, NotFound, Unsupported, quoted
+from kserve_v2.protocol.schema import HEALTH, INFERENCE, POOL, message_classes
+from kserve_v2.service import NO_CUDA_MEMORY, NO_TRACE, Service
 
 _WATCH_INTERVAL = 0.25
+_LOG_FIELD = {bool: "bool_param", int: "uint32_param", str: "string_param"}
 
 
 def create_methods(service: Service) -> Methods:
     methods = Methods()
 
-    def add(name: str, answer: Callable[[Any], dict[str, Any]], owner: str = INFERENCE) -> None:
+    def add(name: str, answer: Callable[[Any], Any], owner: str = INFERENCE) -> None:
+        """The answer, which may be awaitable, is the reply's fields."""
         request_class, reply_class = message_classes(owner, name)
 
         async def method(payload: bytes, rpc: Rpc) -> bytes:
-            reply: bytes = reply_class(**answer(parse(request_class, payload))).SerializeToString()
+            fields = answer(parse(request_class, payload))
+            fields = await fields if inspect.isawaitable(fields) else fields
+            reply: bytes = reply_class(**fields or {}).SerializeToString()
             return reply
 
         methods.unary[f"/{owner}/{name}"] = method
 
-    def is_model_ready(request: Any) -> bool:
-        try:
-            return service.is_model_ready(request.name, request.version)
-        except NotFound:
-            return False
-
-    add("ServerLive", lambda _: {"live": True})
-    add("ServerReady", lambda _: {"ready": service.is_ready()})
-    add("ServerMetadata", lambda _: service.server_metadata())
-    add("ModelReady", lambda request: {"ready": is_model_ready(request)})
-    add("ModelMetadata", lambda request: service.model_metadata(request.name, request.version))
-    add("RepositoryIndex", lambda request: {"models": service.index(request.ready)})
+    _add_protocol(add, service)
+    _add_extensions(add, service)
     add("Check", lambda _: _health(service), HEALTH)
     methods.unary[f"/{INFERENCE}/ModelInfer"] = partial(model_infer, service)
     methods.streaming[f"/{INFERENCE}/ModelStreamInfer"] = partial(model_stream_infer, service)
@@ -50,9 +47,72 @@ def create_methods(service: Service) -> Methods:
     return methods
 
 
-def _health(service: Service) -> dict[str, Any]:
+def _add_protocol(add: Callable[..., None], service: Service) -> None:
+    async def server_ready(request: Any) -> dict[str, Any]:
+        return {"ready": await service.is_ready()}
+
+    async def model_ready(request: Any) -> dict[str, Any]:
+        try:
+            return {"ready": await service.is_model_ready(request.name, request.version)}
+        except NotFound:
+            return {"ready": False}
+
+    add("ServerLive", lambda _: {"live": True})
+    add("ServerReady", server_ready)
+    add("ServerMetadata", lambda _: service.server_metadata())
+    add("ModelReady", model_ready)
+    add("ModelMetadata", lambda request: service.model_metadata(request.name, request.version))
+
+
+def _add_extensions(add: Callable[..., None], service: Service) -> None:
+    memory = service.shared_memory
+
+    def config(request: Any) -> dict[str, Any]:
+        return {"config": model_config(service.catalog.find(request.name, request.version))}
+
+    async def index(request: Any) -> dict[str, Any]:
+        return {"models": await service.index(request.ready)}
+
+    async def control(action: Callable[..., Any], request: Any) -> None:
+        # KServe's message has the model's name where Triton's has the repository's.
+        name = request.model_name or request.repository_name
+        await action(name, read_parameters(request.parameters))
+
+    def log_settings(request: Any) -> dict[str, Any]:
+        settings = service.log_settings(read_parameters(request.settings))
+        return {"settings": {key: {_LOG_FIELD[type(v)]: v} for key, v in settings.items()}}
+
+    def cuda_status(request: Any) -> None:
+        if request.name:
+            raise NotFound(f"no CUDA shared memory region {quoted(request.name)} is registered")
+
+    def refuse(kind: type[Exception], message: str, request: Any) -> NoReturn:
+        raise kind(message)
+
+    add("ModelConfig", config)
+    add("ModelStatistics", lambda request: service.statistics(request.name, request.version))
+    add("RepositoryIndex", index)
+    add("RepositoryModelLoad", partial(control, service.load))
+    add("RepositoryModelUnload", partial(control, service.unload))
+    add("LogSettings", log_settings)
+    add("TraceSetting", partial(refuse, Unsupported, NO_TRACE))
+    add(
+        "SystemSharedMemoryRegister",
+        lambda r: memory.register(r.name, r.key, r.offset, r.byte_size),
+    )
+    add("SystemSharedMemoryUnregister", lambda request: memory.unregister(request.name))
+    add(
+        "SystemSharedMemoryStatus",
+        lambda request: {"regions": {each["name"]: each for each in memory.status(request.name)}},
+    )
+    add("CudaSharedMemoryRegister", partial(refuse, InvalidRequest, NO_CUDA_MEMORY))
+    add("CudaSharedMemoryUnregister", lambda _: None)
+    add("CudaSharedMemoryStatus", cuda_status)
+
+
+async def _health(service: Service) -> dict[str, Any]:
     """Any service name means the server, as in Triton."""
-    return {"status": "SERVING" if service.is_ready() else "NOT_SERVING"}
+    return {"status": "SERVING" if await service.is_ready() else "NOT_SERVING"}
 
 
 async def _watch_health(service: Service, rpc: Rpc) -> None:
@@ -60,7 +120,7 @@ async def _watch_health(service: Service, rpc: Rpc) -> None:
     await rpc.read()
     told = None
     while True:
-        if (health := _health(service)) != told:
+        if (health := await _health(service)) != told:
             told = health
             await rpc.write(reply_class(**health).SerializeToString())
         elif service.stopping:

@@ -5,16 +5,16 @@ import asyncio
 from kserve_v2.grpc.codec import encode_response, read_parameters
 from kserve_v2.grpc.engine import Rpc
 from kserve_v2.grpc.inference import GrpcCaller
-from kserve_v2.grpc.schema import INFERENCE, message_classes
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.protocol.schedule import WANTS_END_MARK
+from kserve_v2.protocol.schema import INFERENCE, message_classes
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.service import Service
 
 _, StreamResponse = message_classes(INFERENCE, "ModelStreamInfer")
 # Past this many unanswered requests the stream is not read, which holds its sender back.
 MAX_OPEN_REQUESTS = 256
-_WANTS_END_MARK = "triton_enable_empty_final_response"
 
 
 class _StreamCaller(GrpcCaller):
@@ -23,15 +23,13 @@ class _StreamCaller(GrpcCaller):
     def __init__(self, payload: bytes, rpc: Rpc) -> None:
         super().__init__(payload, rpc)
         self.id = self.message.id
-        self.wants_end_mark = read_parameters(self.message.parameters).get(_WANTS_END_MARK) is True
+        self.wants_end_mark = read_parameters(self.message.parameters).get(WANTS_END_MARK) is True
         self.model_streams = False
         self.events: asyncio.Queue[InferResponse | ServingError] = asyncio.Queue()
 
     def decode(self, model: ServedModel) -> InferRequest:
-        self.model_streams = model.description.signature.streaming
-        request = super().decode(model)
-        request.parameters.pop(_WANTS_END_MARK, None)
-        return request
+        self.model_streams = model.signature.streaming
+        return super().decode(model)
 
     def on_response(self, response: InferResponse) -> None:
         self.events.put_nowait(response)

@@ -12,3 +12,7 @@ class Dialect:
     non_finite: Literal["strict", "tokens", "null"] = "strict"
     # Whether gRPC replies are raw even when the request was typed.
     always_raw: bool = False
+    # Whether a part batch always waits out max_delay_ms, and not only while company is likely.
+    fixed_delay: bool = False
+    # How far a stream may run ahead of its reader, for models that do not expect to be paused.
+    stream_buffer_bytes: int = 0

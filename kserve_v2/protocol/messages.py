@@ -1,14 +1,19 @@
-"""Requests and responses, as they are between the codecs."""
+"""Requests and responses, as they are between the codecs, and who hears of them."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-from kserve_v2.protocol.datatypes import Array
+from kserve_v2.protocol.datatypes import Array, Datatype
+from kserve_v2.protocol.errors import ServingError
+from kserve_v2.protocol.schedule import UNSCHEDULED, Schedule
 
 Parameters: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, Array]
 # Lower-case names. They stay bytes because most models never read them.
 RawHeaders: TypeAlias = list[tuple[bytes, bytes]]
+
+# A tensor with this parameter has its data in shared memory, and none in the message.
+REGION = "shared_memory_region"
 
 
 @dataclass(slots=True)
@@ -23,6 +28,9 @@ class InferRequest:
     query: bytes = b""
     wire_size: int = 0
     deadline: float | None = None  # on the monotonic clock
+    schedule: Schedule = UNSCHEDULED
+    # The inputs that have yet to be read from shared memory.
+    elsewhere: dict[str, tuple[Datatype, tuple[int, ...]]] | None = None
 
 
 @dataclass(slots=True)
@@ -32,8 +40,30 @@ class InferResponse:
     headers: dict[str, str]
     final: bool = True
     compute_seconds: float = 0.0
+    output_parameters: dict[str, Parameters] | None = None
     # The scheduler fills in the rest.
     model_name: str = ""
     model_version: str = ""
     id: str = ""
     queue_seconds: float = 0.0
+
+
+class Listener(Protocol):
+    """The caller's side of a request. It hears a final response or an error, never both.
+
+    It hears nothing until the call that took the request has returned.
+    If `on_response` raises, the request fails with that error.
+    """
+
+    def on_response(self, response: InferResponse) -> None: ...
+    def on_error(self, error: ServingError) -> None: ...
+
+
+class Handle(Protocol):
+    """The caller's hold on a request that was accepted."""
+
+    def cancel(self) -> None:
+        """The caller has left. What has not started never runs."""
+
+    def acknowledge(self) -> None:
+        """The caller has taken one of a stream's replies, so the model may make another."""

@@ -24,12 +24,17 @@ def bad_output(name: str, fault: str) -> ServingError:
 
 
 def conform_outputs(signature: Signature, returned: Any, wanted: tuple[str, ...]) -> Tensors:
-    """The wanted outputs, in that order, as arrays of their declared datatypes."""
+    """The wanted outputs, in that order, as arrays of their declared datatypes.
+
+    Of a model whose outputs are not checked, all that it returned.
+    """
     if type(returned) is not dict and not isinstance(returned, Mapping):
         raise ServingError(
             f"the model must return a dict of arrays by output name, not {type(returned).__name__}"
         )
     specs = signature.outputs_by_name
+    if not signature.check_outputs:
+        specs, wanted = {}, ()
     for name in returned:
         if specs and name not in specs:
             raise bad_output(name, f"the model returned it, but declares only {listed(specs)}")

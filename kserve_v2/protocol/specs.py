@@ -14,7 +14,8 @@ class TensorSpec:
     """A tensor's name, datatype and whole shape, in which -1 is any size.
 
     `optional` lets an input be absent. `text` hands a BYTES input to the model as `str`.
-    An output with `default=False` is sent only to callers who name it.
+    An output with `default=False` is sent only to callers who name it. Requests may share a
+    call of `execute` whatever the shapes of their `ragged` inputs.
     """
 
     name: str
@@ -23,6 +24,7 @@ class TensorSpec:
     optional: bool
     text: bool
     default: bool
+    ragged: bool
 
     def __init__(
         self,
@@ -33,6 +35,7 @@ class TensorSpec:
         optional: bool = False,
         text: bool = False,
         default: bool = True,
+        ragged: bool = False,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"a tensor's name must be a non-empty string, got {name!r}")
@@ -51,6 +54,7 @@ class TensorSpec:
             optional=bool(optional),
             text=bool(text),
             default=bool(default),
+            ragged=bool(ragged),
         )
 
     def fits(self, shape: tuple[int, ...]) -> bool:
@@ -71,6 +75,8 @@ class Signature:
     outputs: tuple[TensorSpec, ...]
     check_inputs: bool = True
     streaming: bool = False
+    check_outputs: bool = True
+    mix_parameters: bool = False
 
     @cached_property
     def inputs_by_name(self) -> dict[str, TensorSpec]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kserve_v2.protocol.datatypes import BY_NAME, Array, Datatype, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
+from kserve_v2.protocol.messages import InferRequest
 
 MAX_RANK = 32
 # An empty tensor costs its sender nothing, yet its other sizes still drive loops and allocations.
@@ -44,6 +45,17 @@ def check_declaration(
     if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
         raise bad_input(name, f"shape {shape} is too large, even for an empty tensor")
     return known, tuple(shape)
+
+
+def leave_elsewhere(
+    request: InferRequest, name: str, datatype: Datatype, shape: tuple[int, ...], has_data: bool
+) -> None:
+    """Keep an input's place, until it has been read from shared memory."""
+    if has_data:
+        raise bad_input(name, "it has data as well as a shared memory region; send one")
+    request.inputs[name] = np.empty(0)
+    request.elsewhere = request.elsewhere or {}
+    request.elsewhere[name] = datatype, shape
 
 
 def from_raw(

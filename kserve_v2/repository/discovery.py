@@ -1,6 +1,5 @@
-"""Finds the models at a path: `<name>/[<version>/]model.<ending>`, or any part of that."""
+"""Our own layout: `<name>/[<version>/]model.<ending>`, or any part of that."""
 
-import logging
 from pathlib import Path
 
 from kserve_v2.protocol.errors import LoadError, listed
@@ -8,21 +7,7 @@ from kserve_v2.repository.adapters import Adapters
 from kserve_v2.repository.model_toml import FILE_NAME, ModelToml, read_model_toml
 from kserve_v2.source import ModelSource
 
-log = logging.getLogger("kserve_v2")
-
 ONLY_VERSION = "1"
-
-
-def discover(path: Path, name: str | None = None) -> list[ModelSource]:
-    """Every version of every model. Raises LoadError if there is none, or one is malformed."""
-    if name is not None:
-        check_name(name)
-    try:
-        # Only "." and ".." are resolved: a link's own name is the one that the user chose.
-        path = path.resolve() if path.name in ("", "..") else path.absolute()
-        return _Finder().at(path, name)
-    except OSError as error:
-        raise LoadError(f"{error.filename}: {error.strerror}") from None
 
 
 def check_name(name: str) -> None:
@@ -30,38 +15,19 @@ def check_name(name: str) -> None:
         raise LoadError(f"{name!r} cannot name a model: use printable text with no slash")
 
 
-class _Finder:
+class OwnLayout:
     def __init__(self) -> None:
         self._adapters = Adapters()
-        self._expected = "model.{" + ",".join(e[1:] for e in self._adapters.endings) + "}"
+        self.expected = "model.{" + ",".join(e[1:] for e in self._adapters.endings) + "}"
 
-    def at(self, path: Path, name: str | None) -> list[ModelSource]:
-        if not path.exists():
-            raise LoadError(f"{path} does not exist; give a model file, folder or repository")
-        if path.is_file():
-            toml = read_model_toml(path.parent) if path.stem == "model" else ModelToml()
-            return [self._source(name or path.stem, ONLY_VERSION, path, path.parent, toml)]
-        if _is_marked(path) or any(map(_is_marked, _version_folders(path))):
-            return self._in_folder(path, name or path.name)
-        sources, empty = [], []
-        for folder in _visible(path):
-            if folder.is_dir():
-                found = self._in_folder(folder, folder.name)
-                sources += found
-                empty += [] if found else [folder]
-        if not sources or all(_is_version(Path(source.name)) for source in sources):
-            sources, empty = self._in_folder(path, name or path.name), []
-        elif name and len({source.name for source in sources}) > 1:
-            raise LoadError(f"--name is for one model, but {path} holds several; leave it out")
-        elif name:
-            sources = self._in_folder(path / sources[0].name, name)
-        if not sources:
-            raise LoadError(f"no model in {path}; expected <name>/[<version>/]{self._expected}")
-        for folder in empty:
-            log.warning("%s is not served: it has no %s", folder, self._expected)
-        return sources
+    def is_model(self, folder: Path) -> bool:
+        return _is_marked(folder) or any(map(_is_marked, _version_folders(folder)))
 
-    def _in_folder(self, folder: Path, name: str) -> list[ModelSource]:
+    def read_file(self, file: Path, name: str) -> ModelSource:
+        toml = read_model_toml(file.parent) if file.stem == "model" else ModelToml()
+        return self._source(name, ONLY_VERSION, file, file.parent, toml)
+
+    def read(self, folder: Path, name: str) -> list[ModelSource]:
         toml = read_model_toml(folder)
         own_file = self._model_file(folder, toml)
         files = {each: self._model_file(each, toml) for each in _version_folders(folder)}
@@ -69,7 +35,7 @@ class _Finder:
             if own_file or toml.adapter:
                 return [self._source(name, ONLY_VERSION, own_file or folder, folder, toml)]
             if (folder / FILE_NAME).exists():
-                raise LoadError(f"{folder} has no {self._expected}; add it, or name an adapter")
+                raise LoadError(f"{folder} has no {self.expected}; add it, or name an adapter")
             return []
         if own_file and own_file.stem == "model":
             raise LoadError(f"{own_file} lies beside version folders; move it into one of them")
@@ -78,7 +44,7 @@ class _Finder:
             if (version / FILE_NAME).exists():
                 raise LoadError(f"{version / FILE_NAME} is for all versions; move it to {folder}")
             if not file and not toml.adapter:
-                raise LoadError(f"{version} has no {self._expected}; add it, or remove the folder")
+                raise LoadError(f"{version} has no {self.expected}; add it, or remove the folder")
             sources.append(self._source(name, version.name, file or version, folder, toml))
         return sources
 

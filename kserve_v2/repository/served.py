@@ -1,56 +1,88 @@
-"""One version of a model, and its state."""
+"""One loaded copy of one version of a model."""
 
-from enum import StrEnum
+import asyncio
+from collections.abc import Callable
+from itertools import count
+from time import monotonic
 
-from kserve_v2.protocol.errors import LoadError, quoted
+from kserve_v2.protocol.checks import check_request
+from kserve_v2.protocol.errors import LoadError, ServingError
+from kserve_v2.protocol.messages import Handle, InferRequest, Listener
+from kserve_v2.scheduling.cache import Hit, ResponseCache, Storing, cache_key
+from kserve_v2.scheduling.ensemble import EnsembleScheduler
+from kserve_v2.scheduling.merging import BatchKeys
 from kserve_v2.scheduling.scheduler import Scheduler
+from kserve_v2.scheduling.sequence_scheduler import SequenceScheduler
 from kserve_v2.scheduling.stats import Stats
-from kserve_v2.source import ModelSource
+from kserve_v2.source import Ensemble, ModelSource, Step
 from kserve_v2.workers.description import Description
+from kserve_v2.workers.errands import Desk
+from kserve_v2.workers.pool import Pool
+
+_copies = count()
 
 
-class State(StrEnum):
-    LOADING = "LOADING"
-    READY = "READY"
-    UNAVAILABLE = "UNAVAILABLE"
+async def start_scheduler(
+    source: ModelSource, stats: Stats, desk: Desk, member: Callable[[Step], Description]
+) -> Scheduler | EnsembleScheduler:
+    """Raises LoadError."""
+    if isinstance(source.adapter, Ensemble):
+        try:
+            return EnsembleScheduler(source, stats, desk, member)
+        except ServingError as error:
+            raise LoadError(str(error)) from None
+    pool = Pool(source, desk)
+    await pool.start()
+    return (SequenceScheduler if pool.description.settings.sequences else Scheduler)(pool, stats)
 
 
 class ServedModel:
-    description: Description  # once loaded
+    fingerprint = 0
+    load_seconds = 0.0
 
-    def __init__(self, source: ModelSource) -> None:
-        self.source = source
+    def __init__(self, scheduler: Scheduler | EnsembleScheduler, cache: ResponseCache) -> None:
+        self.scheduler = scheduler
+        self.source = source = scheduler.source
         self.name, self.version, self.dialect = source.name, source.version, source.dialect
-        self.stats = Stats()
-        self.scheduler = Scheduler(source, self.stats)
-        self.loaded = False
-        self._absence = State.LOADING, ""
+        self.description = description = scheduler.description
+        self.signature = description.signature
+        self.stats = scheduler.stats
+        self.pool = scheduler.pool if isinstance(scheduler, Scheduler) else None
+        self.notes = source.notes + description.notes
+        self._cache = cache if description.settings.response_cache and cache.most_bytes else None
+        self._cache_keys = BatchKeys(self.signature, description.settings.vary_headers, exact=True)
+        self._copy = next(_copies)
 
-    @property
-    def status(self) -> tuple[State, str]:
-        """The state, and the reason if it is UNAVAILABLE."""
-        if not self.loaded:
-            return self._absence
-        pool = self.scheduler.pool
-        if pool.can_serve:
-            return State.READY, ""
-        return State.UNAVAILABLE, pool.failure or "its worker has died or hangs"
+    async def is_ready(self) -> bool:
+        if self.scheduler.fault:
+            return False
+        if self.pool is None or not self.description.reports_ready:
+            return True
+        return all(await asyncio.gather(*(each.reports_ready() for each in self.pool.instances)))
 
-    @property
-    def is_ready(self) -> bool:
-        return self.loaded and self.scheduler.pool.can_serve
+    def submit(self, request: InferRequest, listener: Listener) -> Handle:
+        check_request(self.signature, request)
+        if self._cache is None or request.schedule.sequence_id:
+            return self.scheduler.submit(request, listener)
+        start = monotonic()
+        key = self._copy, cache_key(self._cache_keys.of(request), request)
+        if response := self._cache.get(key):
+            response.id, self.stats.last_arrival = request.id, start
+            self.stats.cache_hits.add(monotonic() - start)
+            return Hit(response, listener)
+        self.stats.cache_misses.add(monotonic() - start)
+        return self.scheduler.submit(request, Storing(self._cache, key, listener))
 
-    async def load(self) -> None:
+    def take_over_from(self, old: "ServedModel") -> None:
+        """Sequences that have begun on the old copy finish there."""
+        new, previous = self.scheduler, old.scheduler
+        if isinstance(new, SequenceScheduler) and isinstance(previous, SequenceScheduler):
+            new.follow(previous)
+
+    async def retire(self) -> None:
+        """Answer what has been accepted, however long that takes, and then stop."""
         try:
-            await self.scheduler.start()
-        except LoadError as error:
-            self._absence = State.UNAVAILABLE, str(error)
-            version = f" version {self.version}" if len(self.source.folders) > 1 else ""
-            raise LoadError(f"model {quoted(self.name)}{version} failed to load: {error}") from None
-        self.description = self.scheduler.pool.description
-        self.loaded = True
-
-    async def unload(self) -> None:
-        self.loaded = False
-        self._absence = State.UNAVAILABLE, "unloaded"
-        await self.scheduler.stop()
+            while not self.scheduler.is_idle and not (self.pool and self.pool.failure):
+                await asyncio.sleep(0.01)
+        finally:
+            await self.scheduler.stop()

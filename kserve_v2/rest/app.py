@@ -9,10 +9,11 @@ from starlette.requests import ClientDisconnect
 
 import kserve_v2
 from kserve_v2.metrics import CONTENT_TYPE, metrics_page
-from kserve_v2.protocol.errors import InvalidRequest, ServingError, quoted
-from kserve_v2.rest import schemas
+from kserve_v2.protocol.errors import ServingError, quoted
+from kserve_v2.rest import extension_routes, schemas
 from kserve_v2.rest.exchange import Exchange, error_reply
-from kserve_v2.rest.routing import MODEL, Routes, json_reply, model_of, read_object, reply_from
+from kserve_v2.rest.generate import add_generate_routes
+from kserve_v2.rest.routing import MODEL, Routes, json_reply, model_of, reply_from
 from kserve_v2.service import Service
 
 
@@ -28,7 +29,7 @@ def create_app(service: Service) -> FastAPI:
     @routes.add("GET", "/v2/health/ready", schemas.Ready)
     async def server_ready(request: Request) -> Response:
         """200 if every model can serve, and 503 if not."""
-        return _readiness(service.is_ready(), "the server")
+        return _readiness(await service.is_ready(), "the server")
 
     @routes.add("GET", "/v2", schemas.ServerMetadata)
     async def server_metadata(request: Request) -> Response:
@@ -38,6 +39,8 @@ def create_app(service: Service) -> FastAPI:
     async def list_models(request: Request) -> Response:
         return json_reply({"models": service.catalog.names()})
 
+    extension_routes.add_model_routes(routes, service)
+
     @routes.add("GET", MODEL, schemas.ModelMetadata)
     async def model_metadata(request: Request) -> Response:
         return json_reply(service.model_metadata(*model_of(request)))
@@ -46,20 +49,18 @@ def create_app(service: Service) -> FastAPI:
     async def model_ready(request: Request) -> Response:
         """200 if the model can serve, and 503 if not."""
         name, version = model_of(request)
-        return _readiness(service.is_model_ready(name, version), f"model {quoted(name)}", name=name)
+        ready = await service.is_model_ready(name, version)
+        return _readiness(ready, f"model {quoted(name)}", name=name)
 
     @routes.add("POST", MODEL + "/infer", schemas.InferenceResponse, schemas.InferenceRequest)
     async def infer(request: Request) -> Response:
         """Tensors may also be binary: see the header Inference-Header-Content-Length."""
         return await _exchange(service, request)
 
-    @routes.add("POST", "/v2/repository/index", list[schemas.IndexEntry], schemas.IndexRequest)
-    async def repository_index(request: Request) -> Response:
-        only_ready = (await read_object(request, service)).get("ready")
-        if not isinstance(only_ready, bool | None):
-            raise InvalidRequest(f'"ready" must be true or false, got {quoted(only_ready)}')
-        return json_reply(service.index(bool(only_ready)))
-
+    add_generate_routes(routes, service)
+    extension_routes.add_repository_routes(routes, service)
+    extension_routes.add_memory_routes(routes, service)
+    extension_routes.add_logging_routes(routes, service)
     return app
 
 
@@ -68,7 +69,7 @@ def create_metrics_app(service: Service) -> FastAPI:
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(metrics_page(service.catalog), media_type=CONTENT_TYPE)
+        return Response(metrics_page(service), media_type=CONTENT_TYPE)
 
     return app
 

@@ -3,17 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import orjson
 
 from kserve_v2.protocol.errors import ServingError, TooLarge, as_serving_error
-from kserve_v2.protocol.messages import InferRequest, InferResponse, RawHeaders
+from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, RawHeaders
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.rest.compression import choose_coding, compress, inflate
 from kserve_v2.rest.requests import decode_request
 from kserve_v2.rest.responses import encode_response
-from kserve_v2.scheduling.job import Job
 from kserve_v2.service import Service
 
 # Takes the status, the header lines (each ending in CRLF, none for the length) and the body.
@@ -30,10 +29,19 @@ def error_reply(error: ServingError) -> tuple[int, bytes, list[bytes]]:
     return error.status, lines, [orjson.dumps({"error": str(error)})]
 
 
+def extra_lines(response: InferResponse) -> bytes:
+    """The timing, and the headers that the model set."""
+    lines = _TIMING % (response.queue_seconds * 1000, response.compute_seconds * 1000)
+    for name, value in response.headers.items():
+        lines += f"{name}: {value}\r\n".encode()
+    return lines
+
+
 class Exchange:
     """It writes exactly one reply, unless it is cancelled first."""
 
     can_stream = False
+    transport: Literal["http", "grpc"] = "http"
 
     def __init__(
         self,
@@ -54,7 +62,7 @@ class Exchange:
         self._write = write
         self._chunks: list[bytes] = []
         self._room = service.max_request_bytes
-        self._job: Job | None = None
+        self._job: Handle | None = None
 
     def check_length(self) -> None:
         """Refuse a body that says it is too large, before any of it is read."""
@@ -102,10 +110,7 @@ class Exchange:
 
     def on_response(self, response: InferResponse) -> None:
         text, binary = encode_response(response, self._binary_outputs, self._dialect)
-        lines = _BINARY % len(text) if binary else _JSON
-        lines += _TIMING % (response.queue_seconds * 1000, response.compute_seconds * 1000)
-        for name, value in response.headers.items():
-            lines += f"{name}: {value}\r\n".encode()
+        lines = (_BINARY % len(text) if binary else _JSON) + extra_lines(response)
         body = [text, *binary]
         accepted = self._header(b"accept-encoding")
         if accepted and (coding := choose_coding(accepted, sum(map(len, body)))):

@@ -57,6 +57,15 @@ def from_json(name: str, datatype: Datatype, shape: tuple[int, ...], data: Any) 
     return _whole_numbers(name, datatype, data).reshape(shape)
 
 
+def nesting_of(data: Any) -> tuple[int, ...]:
+    """The shape that the first elements suggest. `from_json` holds the rest against it."""
+    sizes: list[int] = []
+    while type(data) is list and len(sizes) < MAX_RANK:
+        sizes.append(len(data))
+        data = data[0] if data else None
+    return tuple(sizes)
+
+
 def _flatten(name: str, shape: tuple[int, ...], data: list[Any]) -> list[Any]:
     sizes = [len(data)]
     while data and type(data[0]) is list:

@@ -5,9 +5,9 @@ from typing import Any
 
 from kserve_v2.protocol.datatypes import Datatype, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
-from kserve_v2.protocol.messages import InferRequest, Parameters, Tensors
+from kserve_v2.protocol.messages import REGION, InferRequest, Parameters, Tensors
 from kserve_v2.protocol.specs import Signature
-from kserve_v2.protocol.tensors import bad_input, check_declaration, from_raw
+from kserve_v2.protocol.tensors import bad_input, check_declaration, from_raw, leave_elsewhere
 from kserve_v2.rest.json_data import from_json
 from kserve_v2.rest.json_text import parse_object
 
@@ -27,7 +27,7 @@ def decode_request(
             if b"binary_data_size" not in body:
                 raise
             raise InvalidRequest(f"{error}; binary tensors need the header {HEADER}") from None
-        return _decode(document, None)
+        return decode_document(document, None)
     digits = header_length.strip()
     if not digits.isdigit() or len(digits) > 20 or int(digits) > len(body):
         raise InvalidRequest(
@@ -43,10 +43,10 @@ def decode_request(
         document = parse_object(view[:length])
     except InvalidRequest as error:
         raise InvalidRequest(f"{error} (in the {length} bytes that {HEADER} gives)") from None
-    return _decode(document, view[length:])
+    return decode_document(document, view[length:])
 
 
-def _decode(
+def decode_document(
     document: dict[str, Any], binary: memoryview | None
 ) -> tuple[InferRequest, BinaryOutputs]:
     request = InferRequest("", {}, {}, (), {}, {}, [])
@@ -79,6 +79,9 @@ def _read_inputs(request: InferRequest, entries: Any, binary: memoryview | None)
             size = parameters.pop("binary_data_size", None)
             if parameters:
                 request.input_parameters[name] = parameters
+            if REGION in parameters:
+                leave_elsewhere(request, name, datatype, shape, data is not None or bool(size))
+                continue
         if size is None:
             if data is None:
                 raise bad_input(name, 'it has no "data", and no "binary_data_size" parameter')

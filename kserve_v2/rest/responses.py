@@ -6,7 +6,7 @@ import orjson
 
 from kserve_v2.protocol.datatypes import NAME_OF
 from kserve_v2.protocol.dialect import Dialect
-from kserve_v2.protocol.messages import InferResponse
+from kserve_v2.protocol.messages import REGION, InferResponse
 from kserve_v2.protocol.tensors import to_raw
 from kserve_v2.rest.json_data import MISREAD_FP32, respell, to_json
 from kserve_v2.rest.requests import BinaryOutputs
@@ -34,12 +34,17 @@ def encode_response(
             "datatype": NAME_OF[array.dtype],
             "shape": array.shape,
         }
+        entries.append(entry)
+        if response.output_parameters and name in response.output_parameters:
+            entry["parameters"] = response.output_parameters[name]
+            if REGION in entry["parameters"]:
+                continue
         if binary_outputs and binary_outputs.get(name, binary_outputs.get(None)):
             binary.append(to_raw(array))
-            entry["parameters"] = {"binary_data_size": len(binary[-1])}
+            size = {"binary_data_size": len(binary[-1])}
+            entry["parameters"] = entry.get("parameters", {}) | size
         else:
             entry["data"] = to_json(name, array)
-        entries.append(entry)
     text = orjson.dumps(document, option=_NUMPY)
     # Cheaper than searching every tensor for values that are seldom there.
     if b"null" in text or MISREAD_FP32 in text:

@@ -1,5 +1,6 @@
 """What the routes share: replies, bodies, and the document that describes them."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -27,6 +28,7 @@ class Routes:
     def __init__(self, app: FastAPI) -> None:
         self._app = app
         self._bodies: list[type[BaseModel]] = []
+        self._ids: Counter[str] = Counter()
 
     def add(
         self,
@@ -51,7 +53,9 @@ class Routes:
                     handler,
                     methods=[method],
                     response_model=reply,
-                    operation_id=handler.__name__ + ("" if each == path else "_version"),
+                    operation_id=self._new_id(
+                        handler.__name__ + ("" if each == path else "_version")
+                    ),
                     openapi_extra=self._describe(each, body),
                     **options,
                 )
@@ -66,6 +70,10 @@ class Routes:
         )
         document["components"]["schemas"] |= found["$defs"]
         return document
+
+    def _new_id(self, name: str) -> str:
+        self._ids[name] += 1
+        return name if self._ids[name] == 1 else f"{name}_{self._ids[name]}"
 
     def _describe(self, path: str, body: type[BaseModel] | None) -> dict[str, Any]:
         described: dict[str, Any] = {

@@ -1,6 +1,6 @@
 """The bodies of the REST calls, for the OpenAPI document. The codecs do the real checking."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -55,7 +55,7 @@ class IndexRequest(BaseModel):
 
 class IndexEntry(BaseModel):
     name: str
-    version: str
+    version: str | None = None
     state: str
     reason: str | None = None
 
@@ -88,3 +88,69 @@ class InferenceResponse(BaseModel):
     id: str | None = None
     parameters: Parameters | None = None
     outputs: list[Tensor]
+
+
+class GenerateRequest(BaseModel, extra="allow"):
+    """A key that names an input holds its values. Any other key is a parameter."""
+
+    id: str | None = None
+    parameters: Parameters | None = None
+
+
+class GenerateResponse(BaseModel, extra="allow"):
+    """Also a key for each output."""
+
+    model_name: str
+    model_version: str
+    id: str | None = None
+
+
+class Empty(BaseModel):
+    pass
+
+
+class ControlRequest(BaseModel):
+    parameters: Parameters | None = None
+
+
+class Loaded(BaseModel):
+    name: str
+    load: bool
+
+
+class Unloaded(BaseModel):
+    name: str
+    unload: bool
+
+
+class ModelConfig(BaseModel, extra="allow"):
+    """The fields of ModelConfig in proto/model_config.proto."""
+
+    name: str
+    max_batch_size: int
+
+
+class Statistics(BaseModel):
+    model_stats: list[dict[str, Any]]
+
+
+class RegionRequest(BaseModel):
+    key: str = Field(description="A POSIX shared memory name.")
+    offset: int = Field(0, ge=0)
+    byte_size: int = Field(ge=0)
+
+
+class Region(RegionRequest):
+    name: str
+
+
+class LogChanges(BaseModel, extra="forbid"):
+    log_info: bool = True
+    log_warning: bool = True
+    log_error: bool = True
+    log_verbose_level: int = Field(0, ge=0)
+    log_format: Literal["default", "ISO8601"] = "default"
+
+
+class LogSettings(LogChanges):
+    log_file: str

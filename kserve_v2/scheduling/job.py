@@ -2,26 +2,16 @@
 
 from collections.abc import Hashable
 from time import monotonic
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from kserve_v2.protocol.errors import ServingError, as_serving_error
-from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.protocol.messages import InferRequest, InferResponse, Listener
 from kserve_v2.scheduling.merging import rejoin
 from kserve_v2.scheduling.policy import Entry
 from kserve_v2.workers.instance import Task
 
 if TYPE_CHECKING:
     from kserve_v2.scheduling.scheduler import Scheduler
-
-
-class Listener(Protocol):
-    """A transport's side of a request. It hears a final response or an error, never both.
-
-    If `on_response` raises, the request fails with that error.
-    """
-
-    def on_response(self, response: InferResponse) -> None: ...
-    def on_error(self, error: ServingError) -> None: ...
 
 
 class Job(Entry):
@@ -46,9 +36,10 @@ class Job(Entry):
         listener: Listener,
         key: Hashable,
         rows: int,
+        level: int,
         weight: int,
     ) -> None:
-        super().__init__(key, rows, monotonic())
+        super().__init__(key, rows, monotonic(), level)
         self.request = request
         self.weight = weight
         self.started = 0.0
@@ -60,19 +51,15 @@ class Job(Entry):
         self._pieces: dict[int, InferResponse] | None = None
 
     def cancel(self) -> None:
-        """The caller has left. What has not started never runs."""
-        if self._end():
-            self._scheduler.stats.cancelled += 1
+        self._end(None, True)
 
     def acknowledge(self) -> None:
-        """The caller has taken one of a stream's replies, so the model may make another."""
         for part in self._parts:
             if part.call:
                 part.call.instance.acknowledge(part)
 
     def fail(self, error: ServingError) -> None:
-        if self._end():
-            self._scheduler.stats.failed += 1
+        if self._end(error, False):
             self._listener.on_error(error)
 
     def cut(self, start: int, stop: int) -> "Part":
@@ -101,10 +88,10 @@ class Job(Entry):
         except Exception as error:
             self.fail(as_serving_error(error))
             return
-        if response.final and self._end():
+        if response.final and self._end(None, False):
             self._scheduler.stats.count_success(self.rows or 1, response)
 
-    def _end(self) -> bool:
+    def _end(self, error: ServingError | None, cancelled: bool) -> bool:
         if self.over:
             return False
         self.over = True
@@ -113,7 +100,7 @@ class Job(Entry):
             part = self._parts.pop()
             if part.call:
                 part.call.instance.cancel(part)
-        self._scheduler.forget(self)
+        self._scheduler.forget(self, error, cancelled)
         return True
 
 
@@ -128,7 +115,7 @@ class Part(Task):
         self.resent = False
         self.request = job.request
         self.rows = stop - start
-        self.call = None
+        self.call = self.seat = None
         self.inputs = job.request.inputs
         if self.rows < job.rows:
             self.inputs = {name: array[start:stop] for name, array in self.inputs.items()}

@@ -1,6 +1,6 @@
 """Which requests may share a call, and how a split request's answers are joined."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,21 +8,39 @@ import numpy as np
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import InferRequest, InferResponse
 from kserve_v2.protocol.outputs import bad_output
+from kserve_v2.protocol.specs import Signature
 
 
-def batch_key(request: InferRequest, vary_headers: frozenset[bytes], by_outputs: bool) -> Hashable:
-    """Equal for requests that differ only in their rows."""
-    key: list[Any] = [(name, each.dtype, each.shape[1:]) for name, each in request.inputs.items()]
-    if request.parameters or request.input_parameters or request.output_parameters:
-        # As text, because 1, 1.0 and True are equal as values.
-        levels = (request.parameters, request.input_parameters, request.output_parameters)
-        key.append(repr([_in_order(level) for level in levels]))
-    if vary_headers:
-        varying = (header for header in request.headers if header[0] in vary_headers)
-        key.append(tuple(sorted(varying, key=lambda header: header[0])))
-    if by_outputs:
-        key.append(request.outputs)
-    return tuple(key)
+class BatchKeys:
+    """Keys that are equal for requests that differ only in their rows."""
+
+    def __init__(
+        self, signature: Signature, vary_headers: Iterable[str], exact: bool = False
+    ) -> None:
+        """`exact` keys tell parameters apart even for a model that takes them mixed."""
+        self._vary_headers = frozenset(name.encode() for name in vary_headers)
+        self._ragged = frozenset(spec.name for spec in signature.inputs if spec.ragged)
+        self._by_parameters = exact or not signature.mix_parameters
+        # With no known outputs, "all of them" cannot be joined with another caller's list.
+        self._by_outputs = not signature.outputs
+
+    def of(self, request: InferRequest) -> Hashable:
+        key: list[Any] = [
+            (name, each.dtype, None if name in self._ragged else each.shape[1:])
+            for name, each in request.inputs.items()
+        ]
+        if self._by_parameters and (
+            request.parameters or request.input_parameters or request.output_parameters
+        ):
+            # As text, because 1, 1.0 and True are equal as values.
+            levels = (request.parameters, request.input_parameters, request.output_parameters)
+            key.append(repr([_in_order(level) for level in levels]))
+        if self._vary_headers:
+            varying = (header for header in request.headers if header[0] in self._vary_headers)
+            key.append(tuple(sorted(varying, key=lambda header: header[0])))
+        if self._by_outputs:
+            key.append(request.outputs)
+        return tuple(key)
 
 
 def _in_order(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,22 +1,25 @@
 """Which requests run together, and when. Pure: time is an argument."""
 
 import math
+from bisect import insort
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from itertools import count
 from typing import Generic, TypeAlias, TypeVar
 
 _LOOKAHEAD = 16  # how many requests that do not fit a batch may be passed over
 _PATIENCE = 2  # in gaps between arrivals
+_LEVEL = 1 << 60  # A turn counts from its level times this; a demoted one, from half more.
 
 
 class Entry:
-    """A waiting request. With `rows` 0 it runs whole and alone."""
+    """A waiting request. With `rows` 0 it runs whole and alone. A lower level goes first."""
 
-    __slots__ = ("arrived", "key", "rows", "taken", "turn")
+    __slots__ = ("arrived", "key", "level", "rows", "taken", "turn")
 
-    def __init__(self, key: Hashable, rows: int, arrived: float) -> None:
+    def __init__(self, key: Hashable, rows: int, arrived: float, level: int = 0) -> None:
         self.key = key
+        self.level = level
         self.rows = rows
         self.arrived = arrived
         self.taken = 0
@@ -68,9 +71,21 @@ class Company:
 class BatchQueue(Generic[E]):
     """Requests wait in a line per key. The line whose head has the earliest turn goes first."""
 
-    def __init__(self, max_rows: int, max_delay: float = 0.0) -> None:
+    def __init__(
+        self,
+        max_rows: int,
+        max_delay: float = 0.0,
+        *,
+        fixed_delay: bool = False,
+        preferred: Collection[int] = (),
+        merge: bool = True,
+    ) -> None:
         self._max_rows = max_rows
-        self._company = Company(max_delay) if max_rows and max_delay else None
+        self._merge = merge
+        delay = max_delay if max_rows and merge else 0.0
+        self._company = Company(delay) if delay and not fixed_delay else None
+        self._fixed_delay = delay if fixed_delay else 0.0
+        self._preferred = frozenset(preferred if max_rows and merge else ())
         self._lines: dict[Hashable, deque[E]] = {}
         self._turns = count()
 
@@ -83,11 +98,12 @@ class BatchQueue(Generic[E]):
     def add(self, entry: E) -> None:
         if self._company:
             self._company.arrive(entry.arrived)
-        entry.turn = next(self._turns)
-        line = self._lines.get(entry.key)
-        if line is None:
-            line = self._lines[entry.key] = deque()
-        line.append(entry)
+        self._line_up(entry, entry.level * _LEVEL)
+
+    def demote(self, entry: E) -> None:
+        """Behind all of its level that have not been demoted, now and to come."""
+        self.remove(entry)
+        self._line_up(entry, entry.level * _LEVEL + _LEVEL // 2)
 
     def remove(self, entry: E) -> None:
         line = self._lines[entry.key]
@@ -113,11 +129,46 @@ class BatchQueue(Generic[E]):
                 line = min(full, key=_head_turn)
             else:
                 self._company.waited_in_vain()
+        room = self._max_rows
+        if self._fixed_delay or self._preferred:
+            due, room = self._plan(line, now)
+            if now < due:
+                return due
         key = line[0].key
-        batch = self._fill(line)
+        batch = self._fill(line, room)
         if not line:
             del self._lines[key]
         return batch
+
+    def _line_up(self, entry: E, first_turn: int) -> None:
+        entry.turn = first_turn + next(self._turns)
+        line = self._lines.get(entry.key)
+        if line is None:
+            line = self._lines[entry.key] = deque()
+        if line and line[-1].turn > entry.turn:
+            insort(line, entry, key=lambda each: each.turn)
+        else:
+            line.append(entry)
+
+    def _plan(self, line: deque[E], now: float) -> tuple[float, int]:
+        """When the line's next batch goes, and how many rows it may have.
+
+        The largest preferred size that can be made goes at once, until the delay has run out.
+        """
+        rows = best = 0
+        oldest, closed = now, len(self._lines) > 1
+        for entry in line:
+            if not entry.rows or rows + entry.rows - entry.taken > self._max_rows:
+                closed = True
+                break
+            rows += entry.rows - entry.taken
+            best = rows if rows in self._preferred else best
+            oldest = min(oldest, entry.arrived)
+        due = oldest + self._fixed_delay
+        if best and not (self._fixed_delay and now >= due):
+            return now, best
+        full = closed or rows >= max(self._preferred, default=self._max_rows)
+        return now if full else due, self._max_rows
 
     def _is_full(self, line: deque[E]) -> bool:
         rows = 0
@@ -127,15 +178,14 @@ class BatchQueue(Generic[E]):
                 return True
         return False
 
-    def _fill(self, line: deque[E]) -> Batch[E]:
+    def _fill(self, line: deque[E], room: int) -> Batch[E]:
         head = line.popleft()
         start = head.taken
         head.taken = min(head.rows, start + self._max_rows)
         batch = [(head, start, head.taken)]
         if head.taken < head.rows:
-            head.turn = next(self._turns)  # Its next part goes behind everyone now waiting.
-            line.append(head)
-        room = self._max_rows - (head.taken - start) if head.rows else 0
+            self._line_up(head, head.level * _LEVEL)  # Its next part goes behind those waiting.
+        room = room - (head.taken - start) if head.rows and self._merge else 0
         passed_over: list[E] = []
         while room and line and len(passed_over) < _LOOKAHEAD:
             entry = line.popleft()

@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
 from time import monotonic
 
 from kserve_v2.protocol.checks import count_rows
@@ -15,79 +14,56 @@ from kserve_v2.protocol.errors import (
     as_serving_error,
     quoted,
 )
-from kserve_v2.protocol.messages import InferRequest
-from kserve_v2.scheduling.job import Job, Listener, Part
-from kserve_v2.scheduling.merging import batch_key
-from kserve_v2.scheduling.policy import BatchQueue
-from kserve_v2.scheduling.stats import Stats
-from kserve_v2.source import ModelSource
-from kserve_v2.workers.instance import Instance
+from kserve_v2.protocol.messages import InferRequest, Listener
+from kserve_v2.scheduling.alarm import Alarm
+from kserve_v2.scheduling.job import Job, Part
+from kserve_v2.scheduling.merging import BatchKeys
+from kserve_v2.scheduling.policy import Batch, BatchQueue
+from kserve_v2.scheduling.stats import BACKEND, REJECTED, Stats
+from kserve_v2.workers.instance import Instance, RunningCall
 from kserve_v2.workers.pool import Pool
 
 MAX_QUEUE_BYTES = 512 << 20
 _CREDENTIALS = frozenset({b"authorization", b"proxy-authorization", b"cookie"})
 
 
-class _Alarm:
-    """A timer that keeps the earliest of the times that it is given."""
-
-    def __init__(self, ring: Callable[[], None]) -> None:
-        self.due = math.inf
-        self._ring = ring
-        self._handle: asyncio.TimerHandle | None = None
-
-    def set(self, due: float) -> None:
-        if due < self.due:
-            self.clear()
-            self.due = due
-            # uvloop counts in whole milliseconds, and would spin on less.
-            delay = max(due - monotonic(), 0.001)
-            self._handle = asyncio.get_running_loop().call_later(delay, self._go_off)
-
-    def clear(self) -> None:
-        self.due = math.inf
-        if self._handle:
-            self._handle.cancel()
-
-    def _go_off(self) -> None:
-        self.due = math.inf
-        self._ring()
-
-
 class Scheduler:
-    def __init__(self, source: ModelSource, stats: Stats) -> None:
-        self.source = source
+    def __init__(self, pool: Pool, stats: Stats) -> None:
+        """The pool has started."""
+        self.pool = pool
+        self.source = pool.source
+        self.description = pool.description
         self.stats = stats
-        self.pool = Pool(source, self)
         self.waiting = 0
+        self._signature = pool.description.signature
+        self._settings = settings = pool.description.settings
+        self._by_level = settings.by_level()
+        self._waiting_by_level: Counter[int] = Counter()
         self._waiting_bytes = 0
         self._unanswered = 0
-        self._all_answered: asyncio.Future[None] | None = None
-        self._name = quoted(source.name)
+        self._name = quoted(self.source.name)
         self._loop = asyncio.get_running_loop()
-        self._queue: BatchQueue[Job] = BatchQueue(0)
+        self._key_of = BatchKeys(self._signature, settings.vary_headers).of
+        self._queue = self._new_queue()
         self._reruns: deque[list[Part]] = deque()
         self._dispatch_due = False
-        self._delay_alarm = _Alarm(self._dispatch)
-        self._expiry_alarm = _Alarm(self._expire)
+        self._delay_alarm = Alarm(self._dispatch)
+        self._expiry_alarm = Alarm(self._expire)
+        pool.work_for(self)
 
-    async def start(self) -> None:
-        await self.pool.start()
-        self._signature = self.pool.description.signature
-        self._settings = settings = self.pool.description.settings
-        self._queue = BatchQueue(settings.max_batch_size, settings.max_delay_ms / 1000)
-        self._vary_headers = frozenset(name.encode() for name in settings.vary_headers)
-        self._queue_timeout = settings.queue_timeout_ms / 1000 or math.inf
+    @property
+    def is_idle(self) -> bool:
+        """Whether every accepted request has been answered."""
+        return not self._unanswered
 
-    async def drain(self) -> None:
-        """Wait until every accepted request has been answered."""
-        while self._unanswered:
-            self._all_answered = self._loop.create_future()
-            await self._all_answered
+    @property
+    def fault(self) -> str:
+        """Why the model cannot serve just now, if it cannot."""
+        return "" if self.pool.can_serve else self.pool.failure or "its worker has died or hangs"
 
     async def stop(self) -> None:
         error = Unavailable(f"model {self._name} is being unloaded")
-        for job in self._queue.entries() + [part.job for each in self._reruns for part in each]:
+        for job in self._queued_jobs() + [part.job for each in self._reruns for part in each]:
             job.fail(error)
         self._delay_alarm.clear()
         self._expiry_alarm.clear()
@@ -95,52 +71,68 @@ class Scheduler:
 
     def submit(self, request: InferRequest, listener: Listener) -> Job:
         """Queue a checked request. The listener hears nothing before this returns."""
-        settings = self._settings
+        # While a dead worker is being replaced, requests wait for the new one.
+        if self.pool.failure and (fault := self.fault):
+            raise Unavailable(f"model {self._name} is not ready: {fault}")
+        settings, level = self._settings, 0
         rows = self._count_rows(request) if settings.max_batch_size else 0
-        # With no declared outputs, "all of them" cannot be joined with another caller's list.
-        key = batch_key(request, self._vary_headers, not self._signature.outputs) if rows else None
+        key = self._key_of(request) if rows and settings.merge_requests else None
         if not settings.forward_credentials and not _CREDENTIALS.isdisjoint(dict(request.headers)):
             request.headers = [each for each in request.headers if each[0] not in _CREDENTIALS]
+        if settings.priority_levels:
+            level = settings.level_of(request.schedule.priority)
+            settings = self._by_level.get(level, settings)
         weight = 0
         for array in request.inputs.values():
             weight += array.nbytes
         weight = max(weight, request.wire_size)
-        if self._has_no_room(weight):
-            self._dispatch()  # An idle instance may be about to take some.
-            if self._has_no_room(weight):
-                raise Unavailable(
-                    f"the queue of model {self._name} is full, with {self.waiting} requests; "
-                    "try again later"
-                )
-        job = Job(self, request, listener, key, rows, weight)
-        job.expires = min(job.arrived + self._queue_timeout, request.deadline or math.inf)
+        if (
+            self.waiting >= settings.max_queue_size
+            or self._waiting_bytes + weight > MAX_QUEUE_BYTES
+        ):
+            self._check_room(level, settings.max_queue_size, weight)
+        job = Job(self, request, listener, key, rows, level, weight)
+        patience = settings.queue_timeout_ms / 1000 or math.inf
+        if request.schedule.timeout and settings.allow_timeout_override:
+            patience = min(patience, request.schedule.timeout / 1e6)
+        job.expires = min(job.arrived + patience, request.deadline or math.inf)
         if job.expires < self._expiry_alarm.due:
             self._expiry_alarm.set(job.expires)
-        self._queue.add(job)
+        self._enqueue(job)
+        self.stats.last_arrival = job.arrived
         self.waiting += 1
+        if level:
+            self._waiting_by_level[level] += 1
         self._waiting_bytes += weight
         self._unanswered += 1
         if not self._dispatch_due:
-            # After this turn of the loop, so that requests read in the same turn go together.
-            self._dispatch_due = True
-            self._loop.call_soon(self._dispatch)
+            self._dispatch_soon()
         return job
 
-    def forget(self, job: Job) -> None:
+    def forget(self, job: Job, error: ServingError | None, cancelled: bool) -> None:
         """A job has ended, in whatever way."""
+        now = monotonic()
         if job.queued:
-            self._queue.remove(job)
+            self._dequeue(job)
             self._left_the_queue(job)
-        self._queue.answered(monotonic())
+        self._queue.answered(now)
         self._unanswered -= 1
-        if self._all_answered and not self._unanswered and not self._all_answered.done():
-            self._all_answered.set_result(None)
+        if cancelled:
+            self.stats.cancelled += 1
+        elif error:
+            self.stats.count_failure(BACKEND if job.started else REJECTED, now - job.arrived)
 
-    def capacity_changed(self) -> None:
+    def instances_changed(self) -> None:
+        self._dispatch()
+
+    def call_returned(self, call: RunningCall, seconds: float) -> None:
+        self.stats.count_batch(call.rows, seconds)
         self._dispatch()
 
     def call_raised(self, parts: list[Part], error: ServingError, merged: bool) -> None:
-        if merged and self._settings.retry_failed_batches and not self._signature.streaming:
+        settings = self._settings
+        runs_once = self._signature.streaming or settings.sequences
+        if merged and settings.retry_failed_batches and not runs_once:
             middle = len(parts) // 2
             self._reruns.extendleft((parts[middle:], parts[:middle]))
             return
@@ -160,23 +152,67 @@ class Scheduler:
         self._reruns.appendleft(parts)
         self._dispatch()
 
+    def _new_queue(self) -> BatchQueue[Job]:
+        settings = self._settings
+        return BatchQueue(
+            settings.max_batch_size,
+            settings.max_delay_ms / 1000,
+            # A sequence's next request waits for its last, so arrivals say nothing of company.
+            fixed_delay=self.source.dialect.fixed_delay or settings.sequences,
+            preferred=settings.preferred_batch_sizes,
+            merge=settings.merge_requests,
+        )
+
+    def _enqueue(self, job: Job) -> None:
+        self._queue.add(job)
+
+    def _dequeue(self, job: Job) -> None:
+        self._queue.remove(job)
+
+    def _demote(self, job: Job) -> None:
+        self._queue.demote(job)
+
+    def _queued_jobs(self) -> list[Job]:
+        return self._queue.entries()
+
     def _count_rows(self, request: InferRequest) -> int:
+        """0 for a request that runs whole and alone."""
         try:
-            return count_rows(request.inputs)
+            rows = count_rows(request.inputs)
         except InvalidRequest:
             if self._signature.check_inputs:
                 raise
-            return 0  # The model judges its own inputs, and gets these alone.
+            return 0  # The model judges its own inputs.
+        settings = self._settings
+        if rows <= settings.max_batch_size:
+            return rows
+        if settings.oversize == "whole":
+            return 0
+        if settings.oversize == "refuse" or self._signature.streaming:
+            raise too_many_rows(self.source.name, request, rows, settings.max_batch_size)
+        return rows
 
-    def _has_no_room(self, weight: int) -> bool:
-        return self.waiting >= self._settings.max_queue_size or (
-            self._waiting_bytes + weight > MAX_QUEUE_BYTES and self.waiting > 0
-        )
+    def _check_room(self, level: int, most: int, weight: int) -> None:
+        self._dispatch()  # An idle instance may be about to take some.
+        waiting = self._waiting_by_level[level] if level else self.waiting
+        if waiting >= most or (self.waiting and self._waiting_bytes + weight > MAX_QUEUE_BYTES):
+            raise Unavailable(
+                f"Exceeds maximum queue size: the queue of model {self._name} is full, "
+                f"with {waiting} requests; try again later"
+            )
 
     def _left_the_queue(self, job: Job) -> None:
         job.queued = False
         self.waiting -= 1
+        if job.level:
+            self._waiting_by_level[job.level] -= 1
         self._waiting_bytes -= job.weight
+
+    def _dispatch_soon(self) -> None:
+        """After this turn of the loop, so that requests read in the same turn go together."""
+        if not self._dispatch_due:
+            self._dispatch_due = True
+            self._loop.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
         self._dispatch_due = False
@@ -189,44 +225,65 @@ class Scheduler:
                 if not isinstance(batch, list):
                     self._delay_alarm.set(batch)
                     return
-                parts = []
-                for job, start, stop in batch:
-                    if stop == job.rows:
-                        self._left_the_queue(job)
-                    parts.append(job.cut(start, stop))
-            self._run(instance, [part for part in parts if self._may_run(part.job, now)])
+                parts = self._cut(batch)
+            # Failing one request may end another of the same caller's.
+            parts = [part for part in parts if self._may_run(part.job, now)]
+            self._run(instance, [part for part in parts if not part.job.over])
+
+    def _cut(self, batch: Batch[Job]) -> list[Part]:
+        parts = []
+        for job, start, stop in batch:
+            if stop == job.rows:
+                self._left_the_queue(job)
+            parts.append(job.cut(start, stop))
+        return parts
 
     def _may_run(self, job: Job, now: float) -> bool:
-        if now >= job.expires:
-            job.fail(self._expiry_error(job, now))
+        if now >= job.expires and (error := self._expiry_error(job, now)):
+            job.fail(error)
         elif not job.started:
             job.started = now
             job.expires = job.request.deadline or math.inf
         return not job.over
 
-    def _run(self, instance: Instance, parts: list[Part]) -> None:
+    def _run(self, instance: Instance, parts: list[Part]) -> RunningCall | None:
         if not parts:
-            return
+            return None
         self.stats.executions += 1
         try:
-            instance.run(parts)
+            return instance.run(parts)
         except Exception as fault:
             error = as_serving_error(fault)
             for part in parts:
                 part.fail(error)
+            return None
 
     def _expire(self) -> None:
         now = monotonic()
-        for job in self._queue.entries():
-            if now >= job.expires:
-                job.fail(self._expiry_error(job, now))
-            else:
-                self._expiry_alarm.set(job.expires)
+        for job in self._queued_jobs():
+            if now >= job.expires and job.queued:
+                if error := self._expiry_error(job, now):
+                    job.fail(error)
+                    continue
+                job.expires = job.request.deadline or math.inf
+                self._demote(job)
+            self._expiry_alarm.set(job.expires)
 
-    def _expiry_error(self, job: Job, now: float) -> ServingError:
+    def _expiry_error(self, job: Job, now: float) -> ServingError | None:
+        """None if a late request only loses its place."""
         if now >= (job.request.deadline or math.inf):
             return TimedOut(f"the deadline passed while waiting for model {self._name}")
+        if self._by_level.get(job.level, self._settings).on_queue_timeout == "delay":
+            return None
         return Unavailable(
-            f"the request waited for model {self._name} longer than its queue_timeout_ms "
-            f"({self._settings.queue_timeout_ms:g}), and did not run; try again later"
+            f"Request timeout expired: it waited for model {self._name} longer than its own "
+            f"timeout or the model's queue_timeout_ms ({(job.expires - job.arrived) * 1000:.6g} "
+            "ms), and did not run; try again later"
         )
+
+
+def too_many_rows(model: str, request: InferRequest, rows: int, most: int) -> InvalidRequest:
+    return InvalidRequest(
+        f"input {quoted(next(iter(request.inputs)))} has a batch of {rows} rows, but the "
+        f"batch-size must be <= {most} for model {quoted(model)} (its max_batch_size); send fewer"
+    )

@@ -20,8 +20,8 @@ def main() -> NoReturn:
     _die_with_the_server(lifeline)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    source, log_level = pickle.load(sys.stdin.buffer)
-    configure_logging(log_level, f"{source.name}/{source.version}")
+    source, log_settings = pickle.load(sys.stdin.buffer)
+    configure_logging(log_settings, f"{source.name}/{source.version}")
     link = Link(socket.socket(fileno=work), socket.socket(fileno=control), next(iter(arena), None))
     Runner(source, link).run(on_server_gone=lambda: os.killpg(0, signal.SIGKILL))
     sys.exit(0)

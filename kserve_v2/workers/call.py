@@ -2,14 +2,17 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, cast
 
-from kserve_v2.context import Request, wanted_outputs
+from kserve_v2.context import Request, SequenceState, wanted_outputs
 from kserve_v2.protocol.datatypes import Array, object_array
-from kserve_v2.protocol.errors import ServingError
+from kserve_v2.protocol.errors import ServingError, TimedOut
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.outputs import check_rows, conform_outputs
+from kserve_v2.protocol.schedule import Schedule
 from kserve_v2.protocol.tensors import bad_input
 from kserve_v2.workers.description import Description
 from kserve_v2.workers.extras import clean_headers, clean_parameters
@@ -18,14 +21,31 @@ from kserve_v2.workers.link import Link
 
 log = logging.getLogger("kserve_v2")
 _UNBATCHED = slice(None)
+_LEAST_REPLY_BYTES = 1024  # what a reply costs to hold, apart from its tensors
+# A model that does not expect to be paused may be serving other callers on the same thread.
+FULL_BUFFER_SECONDS = 60
 
 
 class OpenRequest(Request):
-    __slots__ = ("call", "closed", "credit", "ticket")
+    __slots__ = ("call", "closed", "ticket", "unread", "unread_bytes")
     call: "Call"
     closed: bool
-    credit: int
     ticket: int
+    unread: deque[int]  # the sizes of a stream's replies that its reader has yet to take
+    unread_bytes: int
+
+
+@dataclass
+class Workplace:
+    """What a worker's calls share."""
+
+    link: Link
+    description: Description
+    stream_buffer_bytes: int
+    loop_thread: int | None = None
+    open: dict[int, OpenRequest] = field(default_factory=dict)
+    # By slot: the sequence's serial number, and its state.
+    sequences: dict[int, tuple[int, dict[str, Any]]] = field(default_factory=dict)
 
 
 class Call:
@@ -35,22 +55,14 @@ class Call:
     model's method has ended, and then `(call id, error)`. An error is `(message, status)`.
     """
 
-    def __init__(
-        self,
-        link: Link,
-        description: Description,
-        open_requests: dict[int, OpenRequest],
-        loop_thread: int | None,
-        call_id: int,
-    ) -> None:
+    def __init__(self, place: Workplace, call_id: int) -> None:
         self.id = call_id
         self.requests: list[OpenRequest] = []
         self.interrupt: Callable[[], object] | None = None  # cancels an async call
-        self._link = link
-        self._description = description
-        self._signature = description.signature
-        self._open = open_requests
-        self._loop_thread = loop_thread
+        self._place = place
+        self._settings = place.description.settings
+        self._signature = place.description.signature
+        self._open = place.open
         self._lock = threading.RLock()
         self._waiters: list[Callable[[], object]] = []
         self._replies: list[tuple[Any, ...]] = []
@@ -65,12 +77,15 @@ class Call:
         """Build the requests. One whose text cannot be decoded fails here, alone."""
         texts = [spec.name for spec in self._signature.inputs if spec.text]
         start = 0
-        for ticket, (id, parameters, packed, rows, *rest) in enumerate(entries, self.id):
+        for ticket, (id, parameters, packed, rows, schedule, *rest) in enumerate(entries, self.id):
             inputs = unpack(packed, blobs)
             span = slice(start, start + rows) if rows else _UNBATCHED
             request = OpenRequest(self, id, parameters, inputs, *rest, span)  # type: ignore[call-arg]
             request.call, request.ticket, request.closed = self, ticket, False
-            request.credit = STREAM_WINDOW
+            if self._signature.streaming:
+                request.unread, request.unread_bytes = deque(), 0
+            if schedule:
+                self._schedule(request, *schedule)
             self._open[ticket] = request
             try:
                 if texts:
@@ -81,6 +96,15 @@ class Call:
                 self.requests.append(request)
                 start += rows
 
+    def _schedule(self, request: Request, given: Any, seat: tuple[int, int] | None) -> None:
+        request.schedule = schedule = Schedule(*given)
+        if seat:
+            slot, serial = seat
+            if schedule.sequence_start:
+                self._place.sequences[slot] = serial, {}
+            _, state = self._place.sequences.setdefault(slot, (serial, {}))
+            request.sequence = SequenceState(*schedule[2:], slot, state)
+
     def send(self, requests: Sequence[Request], outputs: Any, final: bool) -> None:
         """Check the outputs once, and give each request its share."""
         if not final and not self._signature.streaming:
@@ -88,12 +112,15 @@ class Call:
         senders = cast(Sequence[OpenRequest], requests)
         tensors = conform_outputs(self._signature, outputs, wanted_outputs(senders))
         first, last = senders[0].rows, senders[-1].rows
-        if first is not _UNBATCHED and not self._signature.streaming:
+        if first is not _UNBATCHED and self._rows_matter(senders):
             check_rows(tensors, last.stop - first.start)
-        if not final and threading.get_ident() != self._loop_thread:
+        if not final and threading.get_ident() != self._place.loop_thread:
             self._wait_for_credit(senders[0])
         blobs: list[Array] = []
         with self._lock:
+            if not final:
+                senders[0].unread.append(size := _size_of(tensors))
+                senders[0].unread_bytes += size
             try:
                 for request in senders:
                     share = tensors if len(senders) == 1 else _rows_of(request, tensors)
@@ -102,6 +129,12 @@ class Call:
                 # A blob is the model's own array: it must leave before the model runs again.
                 if blobs or not self._holding:
                     self._flush(blobs)
+
+    def _rows_matter(self, senders: Sequence[Request]) -> bool:
+        """Even a model whose outputs are not checked needs the right rows, to be cut or joined."""
+        signature = self._signature
+        is_cut = len(senders) > 1 or self._settings.oversize == "split"
+        return not signature.streaming and (signature.check_outputs or is_cut)
 
     def end(self, request: Request, error: BaseException | None) -> None:
         sender = cast(OpenRequest, request)
@@ -135,9 +168,10 @@ class Call:
             if self.interrupt and not self.is_wanted:
                 self.interrupt()
 
-    def grant(self, request: OpenRequest, credit: int) -> None:
+    def grant(self, request: OpenRequest) -> None:
         with self._lock:
-            request.credit += credit
+            if request.unread:
+                request.unread_bytes -= request.unread.popleft()
             self._wake()
 
     async def drain(self, request: Request) -> None:
@@ -151,13 +185,19 @@ class Call:
 
     def _wait_for_credit(self, request: OpenRequest) -> None:
         room = threading.Event()
+        patience = FULL_BUFFER_SECONDS if self._place.stream_buffer_bytes else None
         while self._must_wait(request, room.set):
-            room.wait()
+            if not room.wait(patience):
+                self.end(request, TimedOut(f"the stream was not read for {patience} seconds"))
+                request.closed, request.cancelled = False, True
             room.clear()
 
     def _must_wait(self, request: Request, wake: Callable[[], object]) -> bool:
+        sender = cast(OpenRequest, request)
         with self._lock:
-            if request.cancelled or cast(OpenRequest, request).credit > 0:
+            if sender.cancelled or sender.closed or len(sender.unread) < STREAM_WINDOW:
+                return False
+            if sender.unread_bytes < self._place.stream_buffer_bytes:
                 return False
             self._waiters.append(wake)
             return True
@@ -185,7 +225,6 @@ class Call:
             request.closed, request.cancelled = False, True  # The model may not know to stop.
             return
         self._replies.append((request.ticket, packed, parameters, headers, final, None))
-        request.credit -= 1
         if final:
             request.closed = True
             del self._open[request.ticket]
@@ -198,7 +237,7 @@ class Call:
     def _flush(self, blobs: Sequence[Array] = (), returned: Any = None) -> None:
         replies, self._replies = self._replies, []
         if replies or returned:
-            self._link.send((replies, returned), blobs)
+            self._place.link.send((replies, returned), blobs)
 
     def _report(self, error: BaseException, merged: bool = False) -> tuple[str, int]:
         if isinstance(error, ServingError):
@@ -206,7 +245,7 @@ class Call:
         else:
             message, status = f"{type(error).__name__}: {error}".removesuffix(": "), 500
         if status >= 500 and self.is_wanted:
-            if merged and self._description.settings.retry_failed_batches:
+            if merged and self._settings.retry_failed_batches:
                 log.warning("a batch failed, and runs again in smaller groups: %s", message)
             else:
                 trace = None if isinstance(error, ServingError) else error
@@ -216,7 +255,12 @@ class Call:
 
 def _rows_of(request: OpenRequest, tensors: Tensors) -> Tensors:
     rows = request.rows
-    return {name: tensors[name][rows] for name in request.outputs or tensors}
+    return {name: tensors[name][rows] for name in request.outputs or tensors if name in tensors}
+
+
+def _size_of(tensors: Tensors) -> int:
+    sizes = (sum(map(len, a.flat)) if a.dtype.hasobject else a.nbytes for a in tensors.values())
+    return sum(sizes, _LEAST_REPLY_BYTES)
 
 
 def _decode_text(inputs: Tensors, names: list[str]) -> None:

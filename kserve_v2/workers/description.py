@@ -1,8 +1,8 @@
 """What a worker tells the server once its model has loaded."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,23 +21,30 @@ from kserve_v2.workers.frames import pack, unpack
 class Description:
     signature: Signature
     settings: Settings
-    is_async: bool
-    example: Tensors
+    is_async: bool = False
+    example: Tensors = field(default_factory=dict)
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    config: Mapping[str, Any] | None = None
+    notes: tuple[str, ...] = ()
+    reports_ready: bool = False
 
     def to_plain(self) -> tuple[Any, list[Any]]:
         """A message and its blobs."""
-        signature = asdict(self.signature)
-        for spec in signature["inputs"] + signature["outputs"]:
-            spec["datatype"] = spec["datatype"].value
         blobs: list[Any] = []
-        return (signature, asdict(self.settings), self.is_async, pack(self.example, blobs)), blobs
+        plain: dict[str, Any] = asdict(self) | {"example": pack(self.example, blobs)}
+        for spec in plain["signature"]["inputs"] + plain["signature"]["outputs"]:
+            spec["datatype"] = spec["datatype"].value
+        return plain, blobs
 
     @classmethod
     def from_plain(cls, message: Any, blobs: list[Any]) -> "Description":
-        signature, settings, is_async, example = message
+        signature = message["signature"]
         for side in ("inputs", "outputs"):
             signature[side] = tuple(TensorSpec(**spec) for spec in signature[side])
-        return cls(Signature(**signature), Settings(**settings), is_async, unpack(example, blobs))
+        message["signature"] = Signature(**signature)
+        message["settings"] = Settings(**message["settings"])
+        message["example"] = unpack(message["example"], blobs)
+        return cls(**message)
 
 
 def runs_on_a_loop(model: Model) -> bool:
@@ -56,7 +63,12 @@ def describe(model: Model, source: ModelSource) -> Description:
         outputs=_specs(model, "outputs"),
         check_inputs=bool(model.check_inputs),
         streaming=bool(model.streaming) or generates,
+        check_outputs=bool(model.check_outputs),
+        mix_parameters=bool(model.mix_parameters),
     )
+    unmerged = signature.mix_parameters or any(spec.ragged for spec in signature.inputs)
+    if unmerged and not _overrides(model, "execute"):
+        raise LoadError("ragged inputs and mix_parameters need execute(self, requests)")
     is_async = runs_on_a_loop(model)
     values = {key: _plain(getattr(model, key)) for key in KEYS if hasattr(model, key)}
     values.pop("isolation", None)  # settled before any of the model's code ran
@@ -70,7 +82,18 @@ def describe(model: Model, source: ModelSource) -> Description:
         values["max_concurrency"] = values.get("max_concurrency", 1) * values.pop("instances", 1)
     if values["max_batch_size"]:
         _check_batchable(signature)
-    return Description(signature, Settings(**values), is_async, _example(model, signature))
+    if values.get("response_cache") and (signature.streaming or values.get("sequences")):
+        raise LoadError("streams and sequences cannot be cached; turn the response cache off")
+    return Description(
+        signature,
+        Settings(**values),
+        is_async,
+        _example(model, signature),
+        {str(name): list(map(str, each)) for name, each in model.output_labels.items()},
+        model.reported_config,
+        tuple(map(str, model.load_notes)),
+        _overrides(model, "report_ready"),
+    )
 
 
 def _plain(value: Any) -> Any:

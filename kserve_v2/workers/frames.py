@@ -16,8 +16,9 @@ from kserve_v2.protocol.datatypes import NAME_OF, Array, object_array
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.workers.arena import Arena
 
-# On the control socket, from the server: (kind, ticket, count).
-CANCEL, CREDIT = "cancel", "credit"
+# A message on the control socket is (kind, number, payload).
+CANCEL, CREDIT, ANSWER = "cancel", "credit", "answer"
+DROP_SEQUENCE, PROBE, LOG_SETTINGS = "drop sequence", "probe", "log settings"
 # How many of a stream's replies may be on their way before the model has to wait.
 STREAM_WINDOW = 8
 

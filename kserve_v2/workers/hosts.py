@@ -1,7 +1,6 @@
 """Where a worker runs: in a process of its own, or in a thread of the server's."""
 
 import asyncio
-import logging
 import os
 import pickle
 import signal
@@ -12,11 +11,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from kserve_v2 import logs
 from kserve_v2.source import ModelSource
 from kserve_v2.workers.link import Link
 from kserve_v2.workers.runner import Runner
-
-log = logging.getLogger("kserve_v2")
 
 
 class Host:
@@ -82,7 +80,7 @@ class ProcessHost(Host):
             os.close(their_end)
 
         def wait() -> str:
-            process.communicate(pickle.dumps((source, log.getEffectiveLevel())))
+            process.communicate(pickle.dumps((source, logs.settings)))
             self._kill_group()
             os.close(lifeline)
             return "hung, and was killed" if self._killed else _how_it_ended(process.returncode)

@@ -12,26 +12,30 @@ from typing import Any, Protocol
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import LoadError, ServingError, TimedOut, Unavailable, quoted
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
+from kserve_v2.protocol.schedule import UNSCHEDULED
 from kserve_v2.source import ModelSource
 from kserve_v2.workers.arena import Arena, create_arena
 from kserve_v2.workers.channel import Channel
 from kserve_v2.workers.description import Description
-from kserve_v2.workers.frames import CANCEL, CREDIT, STREAM_WINDOW, Framer, pack, unpack
+from kserve_v2.workers.errands import Desk, Errands
+from kserve_v2.workers.frames import CANCEL, CREDIT, PROBE, STREAM_WINDOW, Framer, pack, unpack
 from kserve_v2.workers.hosts import ProcessHost, ThreadHost
 
 log = logging.getLogger("kserve_v2")
 
 _CANCEL_GRACE = 2.0  # seconds for a cancelled call to end, before its worker is replaced
 _UNLOAD_GRACE = 10.0
+_PROBE_SECONDS = 5.0
 
 
 class Task(ABC):
     """A request, or some rows of one, as an instance runs it."""
 
-    __slots__ = ("call", "inputs", "request", "rows", "ticket", "unread")
+    __slots__ = ("call", "inputs", "request", "rows", "seat", "ticket", "unread")
     request: InferRequest
     inputs: Tensors
     rows: int  # 0 if the model is not batched
+    seat: tuple[int, int] | None  # its sequence's slot and serial number
     call: "RunningCall | None"
     ticket: int
     unread: int  # a stream's replies that its reader has yet to take
@@ -46,30 +50,43 @@ class Task(ABC):
 class Owner(Protocol):
     """Who hands an instance its work."""
 
-    def capacity_changed(self) -> None: ...
+    def instances_changed(self) -> None: ...
+    def call_returned(self, call: "RunningCall", seconds: float) -> None: ...
     def call_raised(self, tasks: list[Any], error: ServingError, merged: bool) -> None: ...
     def call_never_started(self, tasks: list[Any], error: ServingError) -> None: ...
 
 
 class RunningCall:
-    __slots__ = ("heard", "id", "instance", "open", "overdue", "returned", "size", "started")
+    __slots__ = (
+        "heard",
+        "id",
+        "instance",
+        "open",
+        "overdue",
+        "returned",
+        "rows",
+        "size",
+        "started",
+    )
 
     def __init__(self, instance: "Instance", call_id: int, size: int) -> None:
         self.instance = instance
         self.id = call_id
         self.size = self.open = size
+        self.rows = 0
         self.started = self.heard = monotonic()
         self.returned = self.overdue = False
 
 
 class Instance:
     description: Description
+    owner: Owner
 
-    def __init__(self, source: ModelSource, owner: Owner) -> None:
+    def __init__(self, source: ModelSource, desk: Desk) -> None:
         self.busy = 0  # calls that have not returned
         self.has_answered = False
         self._name = quoted(source.name)
-        self._owner = owner
+        self._probe: asyncio.Future[bool] | None = None
         self._loop = asyncio.get_running_loop()
         self._calls: dict[int, RunningCall] = {}
         self._tasks: dict[int, Task] = {}
@@ -95,7 +112,8 @@ class Instance:
             if arena is not None:
                 os.close(arena)
         self._work = Channel(framer, lambda *frame: self._loaded.set_result(frame))
-        self._control = Channel(Framer(), lambda *_: None)
+        self._control = Channel(Framer(), self._on_control)
+        self._errands = Errands(desk, source.name, self._control.send)
 
     async def load(self) -> None:
         """Wait until the model has loaded. Raises LoadError if it does not."""
@@ -128,20 +146,23 @@ class Instance:
         hung = sum(call.overdue and not call.returned for call in self._calls.values())
         return self._accepting and self._work.is_open and hung < self._concurrency
 
-    def run(self, tasks: Sequence[Task]) -> None:
+    def run(self, tasks: Sequence[Task]) -> RunningCall:
         call = RunningCall(self, self._next_ticket, len(tasks))
         blobs: list[Array] = []
         entries = []
         for ticket, task in enumerate(tasks, call.id):
             task.call, task.ticket, task.unread = call, ticket, 0
             self._tasks[ticket] = task
+            call.rows += task.rows or 1
             request = task.request
+            schedule = request.schedule
             entries.append(
                 (
                     request.id,
                     request.parameters,
                     pack(task.inputs, blobs),
                     task.rows,
+                    None if schedule is UNSCHEDULED else (tuple(schedule), task.seat),
                     request.outputs,
                     request.input_parameters,
                     request.output_parameters,
@@ -155,18 +176,30 @@ class Instance:
         if self._timer is None and self._timeout:
             self._timer = self._loop.call_later(self._timeout, self._check_timeouts)
         self._work.send((call.id, entries), blobs)
+        return call
+
+    def tell(self, kind: str, number: int, payload: Any = None) -> None:
+        self._control.send((kind, number, payload))
+
+    async def reports_ready(self) -> bool:
+        """Ask the model itself. Probes that overlap share one question."""
+        if self._probe is None or self._probe.done():
+            self._probe = self._loop.create_future()
+            self.tell(PROBE, 0)
+        done, _ = await asyncio.wait([self._probe], timeout=_PROBE_SECONDS)
+        return any(answer.result() for answer in done)
 
     def cancel(self, task: Task) -> None:
         """Nobody wants the answer any more."""
         if self._release(task.ticket):
-            self._control.send((CANCEL, task.ticket, 0))
+            self.tell(CANCEL, task.ticket)
 
     def acknowledge(self, task: Task) -> None:
         """A stream's reader has taken one reply."""
         assert task.call is not None
         task.unread -= 1
         task.call.heard = monotonic()
-        self._control.send((CREDIT, task.ticket, 1))
+        self.tell(CREDIT, task.ticket)
 
     async def until_dead(self) -> str:
         """Wait for the worker to die, then settle its calls. Returns how it died."""
@@ -177,7 +210,7 @@ class Instance:
         if self._calls and self._work.closed.done() and self._work.closed.result():
             newest = self._calls[max(self._calls)]
             if newest.id + newest.size == self._next_ticket:
-                self._owner.call_never_started(self._release_all(newest), error)
+                self.owner.call_never_started(self._release_all(newest), error)
         self._fail_all(error)
         await self._tear_down()
         return how
@@ -200,12 +233,20 @@ class Instance:
 
     async def _tear_down(self) -> None:
         self._host.kill()
+        self._errands.close()
         self._work.close()
         self._control.close()
         if self._timer:
             self._timer.cancel()
         if self._host.can_be_killed:
             await asyncio.wait([self._host.ended])
+
+    def _on_control(self, message: Any, blobs: list[Any]) -> None:
+        kind, number, payload = message
+        if kind != PROBE:
+            self._errands.receive(kind, number, payload, blobs)
+        elif self._probe and not self._probe.done():
+            self._probe.set_result(payload)
 
     def _on_replies(self, message: Any, blobs: list[Any]) -> None:
         replies, returned = message
@@ -237,9 +278,10 @@ class Instance:
             task.respond(InferResponse(outputs, parameters, headers, final, seconds))
         if raised:
             assert call is not None
-            self._owner.call_raised(self._release_all(call), ServingError(*raised), call.size > 1)
+            self.owner.call_raised(self._release_all(call), ServingError(*raised), call.size > 1)
         if returned:
-            self._owner.capacity_changed()
+            assert call is not None
+            self.owner.call_returned(call, now - call.started)
 
     def _release(self, ticket: int) -> Task | None:
         task = self._tasks.pop(ticket, None)
@@ -290,7 +332,7 @@ class Instance:
         else:
             self._replace_if_stuck(call)
         for task in tasks:
-            self._control.send((CANCEL, task.ticket, 0))
+            self.tell(CANCEL, task.ticket)
             task.fail(error)
 
     def _replace_if_stuck(self, call: RunningCall) -> None:

@@ -1,7 +1,7 @@
 """A worker's end of its two sockets.
 
-Calls and replies use one. Cancellations and credit use the other, which has a thread of its
-own, so that they are heard while the model is busy.
+Calls and replies use one. Cancellations, credit and the model's own questions use the other,
+which has a thread of its own, so that they are heard while the model is busy.
 """
 
 import socket
@@ -21,10 +21,15 @@ class Link:
         self._control = control
         self._framer = Framer(None if arena is None else Arena(arena, lane=1))
         self._sending = threading.Lock()
+        self._telling = threading.Lock()
 
     def send(self, message: Any, blobs: Sequence[Array] = ()) -> None:
         with self._sending, suppress(OSError):  # The server has gone; the readers will notice.
             self._work.sendall(self._framer.encode(message, blobs))
+
+    def tell(self, message: Any, blobs: Sequence[Array] = ()) -> None:
+        with self._telling, suppress(OSError):
+            self._control.sendall(Framer().encode(message, blobs))
 
     def calls(self) -> Iterator[tuple[Any, list[Any]]]:
         """Ends when the server has no more work."""
@@ -33,8 +38,8 @@ class Link:
     def listen(self, on_message: Callable[..., None], on_closed: Callable[[], None]) -> None:
         def read() -> None:
             with self._control:
-                for message, _ in _messages(self._control, Framer()):
-                    on_message(*message)
+                for message, blobs in _messages(self._control, Framer()):
+                    on_message(*message, blobs)
             on_closed()
 
         threading.Thread(target=read, name="kserve-v2 control", daemon=True).start()

@@ -6,17 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from kserve_v2.handle import ServerHandle
 from kserve_v2.model import Model
 from kserve_v2.protocol.errors import LoadError
 from kserve_v2.source import ModelSource
 
 
-def build(source: ModelSource) -> Model:
+def build(source: ModelSource, server: ServerHandle) -> Model:
     """The model, ready for `load`."""
     if isinstance(source.adapter, Model):
         model = source.adapter
         attributes: dict[str, Any] = {} if hasattr(model, "path") else {"path": Path.cwd()}
     else:
+        assert isinstance(source.adapter, str)
         adapter = pkgutil.resolve_name(source.adapter)
         model = adapter() if isinstance(adapter, type) else adapter(source.file)
         if not isinstance(model, Model):
@@ -25,6 +27,8 @@ def build(source: ModelSource) -> Model:
         attributes = {**source.settings, "path": source.folders[0], "options": options}
     if source.file and not hasattr(model, "file"):
         attributes["file"] = source.file
+    if isinstance(getattr(model, "server", server), ServerHandle):
+        attributes["server"] = server
     for name, value in attributes.items():
         with suppress(AttributeError):  # a read-only property of the model's own
             setattr(model, name, value)

@@ -7,6 +7,7 @@ from time import monotonic
 from kserve_v2.protocol.errors import LoadError, quoted
 from kserve_v2.source import ModelSource
 from kserve_v2.workers.description import Description
+from kserve_v2.workers.errands import Desk
 from kserve_v2.workers.instance import Instance, Owner
 
 log = logging.getLogger("kserve_v2")
@@ -18,12 +19,12 @@ _STEADY_SECONDS = 30.0  # a worker that lived this long was not in a crash loop
 class Pool:
     description: Description
 
-    def __init__(self, source: ModelSource, owner: Owner) -> None:
+    def __init__(self, source: ModelSource, desk: Desk) -> None:
         self.restarts = 0
         self.failure = ""  # why the last replacement did not load
-        self._source = source
-        self._owner = owner
-        self._instances: list[Instance] = []
+        self.source = source
+        self._desk = desk
+        self.instances: list[Instance] = []
         self._keepers: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -36,34 +37,38 @@ class Pool:
         except BaseException as error:
             await self.stop()
             raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None
-        self._keepers = [asyncio.create_task(self._keep(each)) for each in self._instances]
+
+    def work_for(self, owner: Owner) -> None:
+        for instance in self.instances:
+            instance.owner = owner
+            self._keepers.append(asyncio.create_task(self._keep(instance, owner)))
 
     async def stop(self) -> None:
         for keeper in self._keepers:
             keeper.cancel()
         await asyncio.gather(*self._keepers, return_exceptions=True)
-        instances, self._instances = self._instances, []
+        instances, self.instances = self.instances, []
         await asyncio.gather(*(instance.stop() for instance in instances))
 
     @property
     def can_serve(self) -> bool:
-        return any(instance.can_serve for instance in self._instances)
+        return any(instance.can_serve for instance in self.instances)
 
     def free_instance(self) -> Instance | None:
         """The least busy of those with room for a call."""
         best = None
-        for instance in self._instances:
+        for instance in self.instances:
             if instance.is_free and (best is None or instance.busy < best.busy):
                 best = instance
         return best
 
     async def _add(self) -> Instance:
-        instance = Instance(self._source, self._owner)
+        instance = Instance(self.source, self._desk)
         await instance.load()
         if hasattr(self, "description") and not self._matches(instance.description):
             await instance.stop()
-            raise LoadError("its tensors or batch size have changed on disk; restart the server")
-        self._instances.append(instance)
+            raise LoadError("its tensors or batch size have changed on disk; reload the model")
+        self.instances.append(instance)
         return instance
 
     def _matches(self, new: Description) -> bool:
@@ -71,12 +76,13 @@ class Pool:
         same_limit = new.settings.max_batch_size == old.settings.max_batch_size
         return same_limit and new.signature == old.signature
 
-    async def _keep(self, instance: Instance) -> None:
-        name, backoff = quoted(self._source.name), 0.0
+    async def _keep(self, instance: Instance, owner: Owner) -> None:
+        name, backoff = quoted(self.source.name), 0.0
         while True:
             born = monotonic()
             how = await instance.until_dead()
-            self._instances.remove(instance)
+            self.instances.remove(instance)
+            owner.instances_changed()
             log.error("a worker of model %s %s; starting another", name, how)
             if instance.has_answered or monotonic() - born > _STEADY_SECONDS:
                 backoff = 0.0
@@ -91,4 +97,5 @@ class Pool:
                     self.failure = str(error)
                     log.error("model %s failed to load again: %s", name, error)
             self.failure = ""
-            self._owner.capacity_changed()
+            instance.owner = owner
+            owner.instances_changed()

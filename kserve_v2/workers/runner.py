@@ -6,14 +6,18 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
+from kserve_v2 import logs
+from kserve_v2.handle import ServerHandle
 from kserve_v2.model import Model
 from kserve_v2.source import ModelSource
-from kserve_v2.workers.call import Call, OpenRequest
-from kserve_v2.workers.description import Description, describe, runs_on_a_loop
-from kserve_v2.workers.frames import CANCEL
+from kserve_v2.workers.call import Call, OpenRequest, Workplace
+from kserve_v2.workers.description import describe, runs_on_a_loop
+from kserve_v2.workers.frames import ANSWER, CANCEL, CREDIT, DROP_SEQUENCE, LOG_SETTINGS, PROBE
 from kserve_v2.workers.imports import importable
+from kserve_v2.workers.line import WorkerLine
 from kserve_v2.workers.link import Link
 from kserve_v2.workers.loading import build, explain
+from kserve_v2.workers.warm_up import WarmUp
 
 if TYPE_CHECKING:
     import asyncio
@@ -25,13 +29,14 @@ class Runner:
     """The model runs on the thread that calls `run`, unless several sync calls run at once."""
 
     _model: Model
-    _description: Description
+    _place: Workplace
 
     def __init__(self, source: ModelSource, link: Link) -> None:
         self._source = source
         self._link = link
         self._loop: asyncio.Runner | None = None
-        self._loop_thread: int | None = None
+        self._line = WorkerLine(link, source.name)
+        self._running_loop: asyncio.AbstractEventLoop | None = None
         self._open: dict[int, OpenRequest] = {}
         # A cancellation has its own socket, so it can overtake its request.
         self._admitting = threading.Lock()
@@ -41,6 +46,7 @@ class Runner:
     def run(self, on_server_gone: Callable[[], None] = lambda: None) -> None:
         def server_gone() -> None:
             on_server_gone()
+            self._line.close()
             self._cancel_all()
 
         self._link.listen(self._on_control, server_gone)
@@ -57,15 +63,30 @@ class Runner:
         source = self._source
         try:
             with importable(source.folders, shared_process=source.in_thread):
-                self._model = build(source)
+                self._model = build(source, ServerHandle(self._line))
                 self._invoke(self._model.load)
-            self._description = describe(self._model, source)
+                description = describe(self._model, source)
+                for batch in self._model.warm_up_calls:
+                    self._warm_up(WarmUp(description, batch))
         except BaseException as error:
             log.debug("the model failed to load", exc_info=error)
             self._link.send(explain(error, source))
             return False
-        self._link.send(*self._description.to_plain())
+        settings, buffer_bytes = description.settings, source.dialect.stream_buffer_bytes
+        room = settings.instances * settings.max_concurrency
+        self._line.can_call_itself = room > 1 or description.signature.streaming
+        self._place = Workplace(self._link, description, buffer_bytes, open=self._open)
+        self._link.send(*description.to_plain())
         return True
+
+    def _warm_up(self, call: WarmUp) -> None:
+        self._invoke(lambda: self._model.execute(call.requests))
+        if self._loop:  # Late answers may need it to turn.
+            import asyncio
+
+            self._loop.run(asyncio.to_thread(call.wait))
+        else:
+            call.wait()
 
     def _unload(self) -> None:
         try:
@@ -93,9 +114,9 @@ class Runner:
         return self._loop
 
     def _serve(self) -> None:
-        concurrency = self._description.settings.max_concurrency
-        if self._description.is_async:
-            self._loop_thread = threading.get_ident()
+        concurrency = self._place.description.settings.max_concurrency
+        if self._place.description.is_async:
+            self._place.loop_thread = threading.get_ident()
             self._event_loop().run(self._serve_on_the_loop())
         elif concurrency == 1:
             self._read_calls(self._execute)
@@ -108,7 +129,7 @@ class Runner:
     async def _serve_on_the_loop(self) -> None:
         import asyncio
 
-        loop = asyncio.get_running_loop()
+        loop = self._running_loop = asyncio.get_running_loop()
         tasks: set[asyncio.Task[None]] = set()
 
         def start(call: Call) -> None:
@@ -123,7 +144,7 @@ class Runner:
 
     def _read_calls(self, start: Callable[[Call], object]) -> None:
         for (call_id, entries), blobs in self._link.calls():
-            call = Call(self._link, self._description, self._open, self._loop_thread, call_id)
+            call = Call(self._place, call_id)
             with self._admitting:
                 call.admit(entries, blobs)
                 self._next_ticket = call_id + len(entries)
@@ -163,22 +184,49 @@ class Runner:
         else:
             call.returned(None)
 
-    def _on_control(self, kind: str, ticket: int, count: int) -> None:
+    def _on_control(self, kind: str, number: int, payload: Any, blobs: list[Any]) -> None:
+        if kind == ANSWER:
+            self._line.answered(number, payload, blobs)
+        elif kind == CREDIT:
+            if request := self._open.get(number):
+                request.call.grant(request)
+        elif kind == CANCEL:
+            self._cancel(number)
+        elif kind == DROP_SEQUENCE:
+            with self._admitting:  # The slot may have its next sequence already.
+                if self._place.sequences.get(number, (None,))[0] == payload:
+                    del self._place.sequences[number]
+        elif kind == LOG_SETTINGS:
+            logs.apply_settings(payload)
+        elif kind == PROBE:
+            threading.Thread(target=self._report_ready, daemon=True).start()
+
+    def _cancel(self, ticket: int) -> None:
         with self._admitting:
             request = self._open.get(ticket)
-            if kind == CANCEL and ticket >= self._next_ticket:
+            if ticket >= self._next_ticket:
                 self._cancelled_early.add(ticket)
-        if request is None:
-            return
-        if kind == CANCEL:
+        if request:
             request.call.cancel(request)
-        else:
-            request.call.grant(request, count)
+
+    def _report_ready(self) -> None:
+        try:
+            ready = self._model.report_ready()
+            if inspect.isawaitable(ready):
+                import asyncio
+
+                loop, asking = self._running_loop, _awaited(ready)
+                run = asyncio.run_coroutine_threadsafe
+                ready = run(asking, loop).result() if loop else asyncio.run(asking)
+        except Exception:
+            log.exception("the model's readiness check failed")
+            ready = False
+        self._link.tell((PROBE, 0, bool(ready)))
 
     def _cancel_all(self) -> None:
         for request in list(self._open.values()):
             request.call.cancel(request)
 
 
-async def _awaited(pending: Awaitable[None]) -> None:
-    await pending
+async def _awaited(pending: Awaitable[Any]) -> Any:
+    return await pending

@@ -270,5 +270,5 @@ def test_every_flag_is_documented():
 def test_the_runner_imports_none_of_the_server():
     code = "import sys, kserve_v2_conformance.cli; sys.exit('kserve_v2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-    copies = ("kserve_v2/grpc", "conformance/kserve_v2_conformance/wires")
+    copies = ("kserve_v2/protocol", "conformance/kserve_v2_conformance/wires")
     assert len({(ROOT / each / "descriptors.binpb").read_bytes() for each in copies}) == 1

@@ -9,7 +9,7 @@ from grpc_health.v1 import health_pb2
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from harness import ROOT
-from kserve_v2.grpc.schema import POOL
+from kserve_v2.protocol.schema import POOL
 
 
 def facts(file):
@@ -61,6 +61,6 @@ def test_the_built_descriptors_are_fresh(tmp_path):
     subprocess.run([*protoc, f"--descriptor_set_out={built}", *sources], cwd=ROOT, check=True)
     fresh, committed = (
         descriptor_pb2.FileDescriptorSet.FromString(file.read_bytes())
-        for file in (built, ROOT / "kserve_v2/grpc/descriptors.binpb")
+        for file in (built, ROOT / "kserve_v2/protocol/descriptors.binpb")
     )
     assert committed == fresh, "the descriptors are stale; run `make proto`"

@@ -1,7 +1,8 @@
 import pytest
 
 from kserve_v2 import LoadError
-from kserve_v2.repository.discovery import discover
+from kserve_v2.options import Options
+from kserve_v2.repository.start import find_models
 
 
 def found(root, files, at="", name=None):
@@ -10,7 +11,8 @@ def found(root, files, at="", name=None):
         (root / file).touch()
     return [
         (source.name, source.version, str(source.file.relative_to(root)))
-        for source in discover(root / at, name)
+        for model in find_models(root / at, Options(name=name))[1].values()
+        for source in model.sources
     ]
 
 

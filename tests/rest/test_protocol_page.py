@@ -6,15 +6,14 @@ import re
 from harness import ROOT
 from kserve_v2.grpc.aio_engine import MAX_PENDING_CALLS
 from kserve_v2.grpc.methods import create_methods
-from kserve_v2.grpc.schema import INFERENCE
 from kserve_v2.grpc.streaming import MAX_OPEN_REQUESTS
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.errors import GRPC_CODE_BY_STATUS
+from kserve_v2.protocol.schema import INFERENCE
 from kserve_v2.protocol.tensors import MAX_EMPTY_EXTENT, MAX_RANK
-from kserve_v2.repository.catalog import Catalog
 from kserve_v2.rest.connection import MAX_HEAD_BYTES
 from kserve_v2.rest.listener import KEEP_ALIVE_SECONDS
-from kserve_v2.server import DEFAULT_MAX_REQUEST_BYTES
+from kserve_v2.options import DEFAULT_MAX_REQUEST_BYTES, Options
 from kserve_v2.service import Service
 
 PAGE = (ROOT / "docs/protocol.md").read_text()
@@ -55,7 +54,7 @@ def test_the_calls(server):
         for path, operations in server.get("/openapi.json").json["paths"].items()
         for method in operations
     }
-    methods = create_methods(Service(Catalog([]), 1))
+    methods = create_methods(Service(Options()))
     assert {f"/{INFERENCE}/{name}" for _, name, _ in table("Calls") if name} == {
         path for path in [*methods.unary, *methods.streaming] if INFERENCE in path
     }

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from kserve_v2 import InvalidRequest, Model, TensorSpec
 from kserve_v2.protocol.messages import InferRequest
-from kserve_v2.scheduling.scheduler import Scheduler
+from kserve_v2.repository.served import start_scheduler
 from kserve_v2.scheduling.stats import Stats
 from kserve_v2.source import ModelSource
 
@@ -102,9 +102,12 @@ class Caller:
 
 async def started(model, **overrides):
     source = ModelSource("m", "1", model, settings={"isolation": "thread", **overrides})
-    scheduler = Scheduler(source, Stats())
-    await scheduler.start()
-    return scheduler
+    return await start_scheduler(source, Stats(), desk=None, member=None)
+
+
+async def drain(scheduler):
+    while not scheduler.is_idle:
+        await asyncio.sleep(0.001)
 
 
 async def play(model, asked, **overrides):
@@ -115,7 +118,7 @@ async def play(model, asked, **overrides):
             if ask.leaves == moment:
                 job.cancel()
         await asyncio.sleep(0)
-    await scheduler.drain()
+    await drain(scheduler)
     assert scheduler.waiting == 0
     await scheduler.stop()
     return [caller.heard for caller in callers]
@@ -179,7 +182,7 @@ def test_a_request_past_its_deadline_never_runs():
         scheduler, request = await started(model, max_batch_size=8), plain().request(0)
         request.deadline = monotonic()
         scheduler.submit(request, caller)
-        await scheduler.drain()
+        await drain(scheduler)
         await scheduler.stop()
 
     model, caller = Subject(), Caller()

@@ -1,0 +1,32 @@
+"""`kserve-v2 check`: loads every model, with no port open, and gives a verdict on each."""
+
+from pathlib import Path
+
+from kserve_v2 import banner
+from kserve_v2.options import Options
+from kserve_v2.repository.start import find_models
+from kserve_v2.service import Service
+from kserve_v2.source import Layout
+
+
+async def check(path: Path, layout: Layout | None) -> tuple[str, bool]:
+    """The report, and whether every model can run."""
+    options = Options(layout=layout, exit_on_error=False)
+    finder, models = find_models(path, options)
+    service = Service(options, finder)
+    catalog, lines = service.catalog, []
+    try:
+        await service.control.start(service.control.plan_start(models), models)
+        for name in sorted(models):
+            for model in catalog.serving.get(name, {}).values():
+                lines.append(f"served      {banner.summary(model)}")
+                lines += [f"  ignored   {note}" for note in model.notes]
+            if absence := catalog.absent.get(name):
+                lines += [f"cannot run  {name}", f"  because   {absence.reason}"]
+    finally:
+        await service.loader.stop()
+    lines += (
+        [f"skipped     {folder}: it holds no model" for folder in finder.skipped] if finder else []
+    )
+    lines.append(f"{len(catalog.serving)} served, {len(catalog.absent)} cannot run")
+    return "\n".join(map(banner.printable, lines)), bool(models) and not catalog.absent

@@ -1,0 +1,1 @@
+"""The extensions of the protocol that need more than a codec."""

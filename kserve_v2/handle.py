@@ -1,0 +1,197 @@
+"""What a model can ask of the server that runs it."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any, Literal, Protocol, Self
+
+from kserve_v2.protocol.errors import ServingError
+from kserve_v2.protocol.messages import Parameters, Tensors
+
+_METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
+_LABEL_NAME = re.compile(r"(?!__|le$)[a-zA-Z_][a-zA-Z0-9_]*")
+_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
+
+# Takes an answer or an error, and whether it is the last.
+Deliver = Callable[[Any, bool], None]
+
+
+class Line(Protocol):
+    """The way to the front process. The worker provides it."""
+
+    def ask(self, kind: str, question: Any, deliver: Deliver) -> int: ...
+    def tell(self, kind: str, number: int, payload: Any = None) -> None: ...
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One reply of another model."""
+
+    outputs: Tensors
+    parameters: Parameters
+    model_version: str
+
+
+class Replies:
+    """Answers as they come, for `for` or `async for`. Dropping it cancels the rest."""
+
+    def __init__(self, line: Line, kind: str, question: Any) -> None:
+        self._over = True  # in case asking raises
+        self._line = line
+        answers: SimpleQueue[tuple[Any, bool]] = SimpleQueue()
+        waiters: list[Callable[[], object]] = []
+
+        def deliver(answer: Any, final: bool) -> None:
+            answers.put((answer, final))
+            while waiters:
+                waiters.pop()()
+
+        self._answers, self._waiters, self._deliver = answers, waiters, deliver
+        self._number = line.ask(kind, question, deliver)
+        self._over = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._over or (answer := self._open(*self._answers.get())) is None:
+            raise StopIteration
+        return answer
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        import asyncio  # Only async models pay for this import.
+
+        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+        while not self._over:
+            self._waiters[:] = [lambda: loop.is_closed() or loop.call_soon_threadsafe(arrived.set)]
+            try:
+                answer = self._open(*self._answers.get_nowait())
+            except Empty:
+                await arrived.wait()
+                arrived.clear()
+                continue
+            if answer is not None:
+                return answer
+        raise StopAsyncIteration
+
+    def cancel(self) -> None:
+        if not self._over:
+            self._over = True
+            self._line.tell("cancel", self._number)
+            self._deliver(None, True)
+
+    __del__ = cancel
+
+    def _open(self, answer: Any, final: bool) -> Any:
+        if final:
+            self._over = True
+        else:
+            self._line.tell("credit", self._number)
+        if isinstance(answer, ServingError):
+            raise answer
+        return answer
+
+
+class Metric:
+    """One series on the server's metrics page. All of a model's instances share it."""
+
+    def __init__(self, line: Line, kind: str, series: Any) -> None:
+        self._line = line
+        self._kind = kind
+        self._series = series
+
+    def add(self, amount: float = 1) -> None:
+        if self._kind == "counter" and not amount >= 0:
+            raise ValueError(f"a counter only grows; got {amount}")
+        self._update("add", amount, ("counter", "gauge"))
+
+    def set(self, value: float) -> None:
+        self._update("set", value, ("gauge",))
+
+    def observe(self, value: float) -> None:
+        self._update("observe", value, ("histogram",))
+
+    def value(self) -> float:
+        if self._kind == "histogram":
+            raise ValueError("a histogram has no one value")
+        return float(next(Replies(self._line, "read metric", self._series)))
+
+    def _update(self, how: str, value: float, kinds: tuple[str, ...]) -> None:
+        if self._kind not in kinds:
+            raise ValueError(f"{how} is for a {' or a '.join(kinds)}, not a {self._kind}")
+        self._line.tell("update metric", 0, (self._series, how, float(value)))
+
+
+class ServerHandle:
+    """A model's `self.server`. Any thread may use it. A failure is raised as a ServingError."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+
+    def infer(self, model: str, inputs: Mapping[str, Any], **options: Any) -> Reply:
+        """Call another model through its batcher. The options are those of `stream`."""
+        reply: Reply = next(self._call(False, model, inputs, **options))
+        return reply
+
+    async def infer_async(self, model: str, inputs: Mapping[str, Any], **options: Any) -> Reply:
+        replies = self._call(False, model, inputs, **options)
+        try:
+            reply: Reply = await anext(replies)
+        finally:
+            replies.cancel()
+        return reply
+
+    def stream(self, model: str, inputs: Mapping[str, Any], **options: Any) -> Replies:
+        """Each Reply of any model. The options are `version`, `outputs`, `parameters` and `id`."""
+        return self._call(True, model, inputs, **options)
+
+    def is_model_ready(self, model: str, version: str = "") -> bool:
+        return bool(next(Replies(self._line, "is ready", (str(model), str(version)))))
+
+    def load_model(self, model: str, config: str = "") -> None:
+        """As the load call does, and only where that is allowed."""
+        next(Replies(self._line, "load", (str(model), {"config": config} if config else {})))
+
+    def unload_model(self, model: str, dependents: bool = False) -> None:
+        next(Replies(self._line, "unload", (str(model), {"unload_dependents": bool(dependents)})))
+
+    def metric(
+        self,
+        name: str,
+        kind: Literal["counter", "gauge", "histogram"],
+        description: str = "",
+        labels: Mapping[str, str] | None = None,
+        buckets: Sequence[float] = _BUCKETS,
+    ) -> Metric:
+        """The series with this name and these labels, made if it is new."""
+        pairs = tuple(sorted((str(key), str(value)) for key, value in (labels or {}).items()))
+        bounds = tuple(float(bound) for bound in buckets if bound != math.inf)
+        if kind not in ("counter", "gauge", "histogram"):
+            raise ValueError(f"a metric is a counter, a gauge or a histogram, not {kind!r}")
+        for pattern, word in [(_METRIC_NAME, name), *((_LABEL_NAME, key) for key, _ in pairs)]:
+            if not pattern.fullmatch(word):
+                raise ValueError(f"{word!r} cannot name a metric or a label; use a name like a_b")
+        if list(bounds) != sorted(set(bounds)):
+            raise ValueError(f"the buckets of metric {name} must rise, got {list(bounds)}")
+        series = (str(name), pairs)
+        next(Replies(self._line, "make metric", (series, kind, str(description), bounds)))
+        return Metric(self._line, kind, series)
+
+    def _call(
+        self,
+        can_stream: bool,
+        model: str,
+        inputs: Mapping[str, Any],
+        *,
+        version: str = "",
+        outputs: Sequence[str] = (),
+        parameters: Mapping[str, Any] | None = None,
+        id: str = "",
+    ) -> Replies:
+        names = (str(model), str(version), str(id), tuple(map(str, outputs)))
+        return Replies(self._line, "infer", (inputs, parameters or {}, can_stream, *names))

@@ -1,0 +1,92 @@
+"""The metrics that models make for themselves. They outlive a worker, but not an unload."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import TypeAlias
+
+from kserve_v2.protocol.errors import ServingError
+
+MAX_SERIES = 10_000
+_RESERVED = ("kserve_v2_", "nv_inference_", "nv_cache_", "nv_cpu_", "nv_model_")
+
+Labels: TypeAlias = tuple[tuple[str, str], ...]
+Sample: TypeAlias = tuple[str, dict[str, str], float]
+
+
+@dataclass
+class _Series:
+    bounds: tuple[float, ...]
+    counts: list[int]
+    value: float = 0.0  # of a histogram, the sum
+    owners: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Family:
+    name: str
+    kind: str
+    description: str
+    series: dict[Labels, _Series] = field(default_factory=dict)
+
+    def samples(self) -> Iterator[Sample]:
+        for pairs, series in self.series.items():
+            labels = dict(pairs)
+            if self.kind != "histogram":
+                yield self.name, labels, series.value
+                continue
+            bounds = [*map(repr, series.bounds), "+Inf"]
+            for bound, count in zip(bounds, accumulate(series.counts), strict=True):
+                yield f"{self.name}_bucket", labels | {"le": bound}, count
+            yield f"{self.name}_count", labels, sum(series.counts)
+            yield f"{self.name}_sum", labels, series.value
+
+
+class ModelMetrics:
+    def __init__(self) -> None:
+        self.families: dict[str, Family] = {}
+
+    def make(
+        self,
+        owner: str,
+        series: tuple[str, Labels],
+        kind: str,
+        description: str,
+        bounds: tuple[float, ...],
+    ) -> None:
+        name, labels = series
+        family = self.families.get(name) or Family(name, kind, description)
+        if name.startswith(_RESERVED):
+            raise ServingError(f"the metric name {name} is the server's own; choose another")
+        if family.kind != kind:
+            raise ServingError(f"the metric {name} is a {family.kind} already; choose another name")
+        if labels not in family.series:
+            if len(family.series) >= MAX_SERIES:
+                raise ServingError(f"the metric {name} has {MAX_SERIES} series; use fewer labels")
+            family.series[labels] = _Series(bounds, [0] * (len(bounds) + 1))
+        family.series[labels].owners.add(owner)
+        self.families[name] = family
+
+    def update(self, key: tuple[str, Labels], how: str, value: float) -> None:
+        if series := self._find(*key):
+            series.value = value if how == "set" else series.value + value
+            if how == "observe":
+                series.counts[bisect_left(series.bounds, value)] += 1
+
+    def read(self, key: tuple[str, Labels]) -> float:
+        series = self._find(*key)
+        return series.value if series else 0.0
+
+    def forget(self, owner: str) -> None:
+        for name, family in list(self.families.items()):
+            for labels, series in list(family.series.items()):
+                series.owners.discard(owner)
+                if not series.owners:
+                    del family.series[labels]
+            if not family.series:
+                del self.families[name]
+
+    def _find(self, name: str, labels: Labels) -> _Series | None:
+        family = self.families.get(name)
+        return family.series.get(labels) if family else None

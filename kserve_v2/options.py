@@ -1,0 +1,40 @@
+"""A server's options: the keyword arguments of `Server`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kserve_v2.source import Layout
+
+DEFAULT_MAX_REQUEST_BYTES = 64 << 20
+CONTROL_MODES = ("none", "explicit", "poll")
+
+
+@dataclass(frozen=True)
+class Options:
+    """A port of 0 is any free one, and None leaves that transport off."""
+
+    host: str = "127.0.0.1"
+    http_port: int | None = 8000
+    grpc_port: int | None = 8001
+    metrics_port: int | None = None
+    name: str | None = None
+    max_request_bytes: int = DEFAULT_MAX_REQUEST_BYTES
+    model_control_mode: Literal["none", "explicit", "poll"] = "none"
+    load_model: Sequence[str] = ()
+    repository_poll_secs: float = 15
+    exit_on_error: bool = True
+    strict_readiness: bool = True
+    exit_timeout_secs: float = 30
+    allow_client_shm: bool = False
+    response_cache_bytes: int = 64 << 20
+
+    # These have no flag. They are for commands that stand in for another server.
+    layout: Layout | None = None  # the only one in which folders are read
+    server_name: str = "kserve-v2"
+    grpc_host: str | None = None
+    metrics_host: str | None = None
+    max_grpc_request_bytes: int | None = None
+    # Headers whose names hold a match for these become request parameters.
+    http_header_pattern: str = ""
+    grpc_header_pattern: str = ""

@@ -1,0 +1,192 @@
+"""Decides what is loaded: at the start, on a call, or when the files change."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any
+
+from kserve_v2.options import Options
+from kserve_v2.protocol.errors import (
+    InvalidRequest,
+    LoadError,
+    NotFound,
+    Unavailable,
+    listed,
+    quoted,
+    suggestion,
+)
+from kserve_v2.protocol.messages import Parameters
+from kserve_v2.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Absence, Catalog
+from kserve_v2.repository.finder import Finder, Found
+from kserve_v2.repository.fingerprints import fingerprints
+from kserve_v2.repository.loader import Loader
+
+log = logging.getLogger("kserve_v2")
+
+
+class Control:
+    def __init__(
+        self, catalog: Catalog, loader: Loader, finder: Finder | None, options: Options
+    ) -> None:
+        self.has_started = False
+        # Only these failures make the server unready: a bad load call must not take it down.
+        self.failed_at_start: set[str] = set()
+        self._catalog = catalog
+        self._loader = loader
+        self._finder = finder
+        self._options = options
+        self._asked_for: set[str] = set()  # as against those loaded only for an ensemble
+
+    def plan_start(self, models: Mapping[str, Found]) -> list[str]:
+        """The models to load first. They count as loading from now on."""
+        names, wanted = list(models), self._options.load_model
+        if self._options.model_control_mode == "explicit" and "*" not in wanted:
+            names = list(dict.fromkeys(wanted))
+        for name in names:
+            if name not in models:
+                raise LoadError(f"--load-model {quoted(name)}: {suggestion(name, models)}")
+            versions = tuple(source.version for source in models[name].sources)
+            self._catalog.absent[name] = Absence(LOADING, versions)
+        self._asked_for.update(names)
+        return names
+
+    async def start(self, names: list[str], models: Mapping[str, Found]) -> None:
+        """With `exit_on_error`, the first failure stops the rest, and is raised."""
+        polls, since = self._options.model_control_mode == "poll", monotonic()
+        seen = await asyncio.to_thread(_looks, models) if polls else {}
+
+        async def load(name: str) -> None:
+            try:
+                await self._loader.load(name, models, since=since)
+            except LoadError as error:
+                if self._options.exit_on_error:
+                    raise
+                self.failed_at_start.add(name)
+                log.error("%s", error)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for name in names:
+                    group.create_task(load(name))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        self.has_started = True
+        if polls:
+            self._loader.spawn(self._poll(seen))
+
+    async def index(self) -> list[dict[str, str]]:
+        """Where models are loaded on a call, it also lists those that could be."""
+        entries = []
+        if self._finder and self._options.model_control_mode == "explicit":
+            others = (
+                (await self._scan()).keys() - self._catalog.serving - self._catalog.absent.keys()
+            )
+            entries = [{"name": name, "state": UNAVAILABLE, "reason": UNLOADED} for name in others]
+        return sorted(self._catalog.index() + entries, key=lambda entry: entry["name"])
+
+    async def load(self, name: str, parameters: Parameters) -> None:
+        finder, asked = self._check_allowed(), monotonic()
+        config = _config_in(parameters)
+        models = await self._scan()
+        if name not in models:
+            broken = [each for each, found in models.items() if found.error]
+            hint = f"; these folders could not be read: {listed(broken)}" if broken else ""
+            raise NotFound(f"the repository has no model {quoted(name)}{hint}")
+        if config is not None:
+            models[name] = await asyncio.to_thread(finder.with_config, name, models[name], config)
+        self._asked_for.add(name)
+        # Calls that pile up behind one load are served by the next, if they ask for the same.
+        loading = self._loader.load(name, models, True, asked if config is None else 0.0)
+        try:
+            await asyncio.shield(self._loader.spawn(loading))
+        except LoadError as error:
+            log.error("%s", error)
+            raise InvalidRequest(str(error)) from None
+        log.info("loaded model %s", quoted(name))
+
+    async def unload(self, name: str, parameters: Parameters) -> None:
+        self._check_allowed()
+        with_members = parameters.get("unload_dependents", False)
+        if type(with_members) is not bool:
+            raise InvalidRequest(f"unload_dependents must be true or false: {quoted(with_members)}")
+        await asyncio.shield(self._loader.spawn(self._unload(name, with_members)))
+
+    async def _unload(self, name: str, with_members: bool) -> None:
+        versions = self._catalog.serving.get(name, {}).values()
+        members = {member for model in versions for member in model.source.members}
+        self._asked_for.discard(name)
+        self.failed_at_start.discard(name)
+        await self._loader.unload(name)
+        for member in members - self._asked_for if with_members else ():
+            if not any(member in model.source.members for model in self._catalog):
+                await self._unload(member, True)
+
+    def _check_allowed(self) -> Finder:
+        if self._finder is None or self._options.model_control_mode != "explicit":
+            raise Unavailable(
+                "explicit model load / unload is not allowed; "
+                "start the server with --model-control-mode explicit"
+            )
+        return self._finder
+
+    async def _scan(self) -> dict[str, Found]:
+        assert self._finder is not None
+        try:
+            models = await asyncio.to_thread(self._finder.scan)
+        except LoadError as error:
+            raise Unavailable(f"the repository cannot be read: {error}") from None
+        for name, absence in list(self._catalog.absent.items()):
+            if name not in models and name not in self._catalog.serving and absence.reason:
+                del self._catalog.absent[name]
+        return models
+
+    async def _poll(self, seen: dict[str, object]) -> None:
+        while True:
+            await asyncio.sleep(self._options.repository_poll_secs)
+            try:
+                models = await self._scan()
+            except Unavailable as error:
+                log.error("%s; the models stay as they are", error)
+                continue
+            before, seen = seen, await asyncio.to_thread(_looks, models)
+            for name in before.keys() - seen.keys():
+                self._loader.spawn(self._unload(name, False))
+            for name, found in models.items() if seen != before else ():
+                # An ensemble may have failed for a step that has been put right.
+                waits = name in self._catalog.absent and any(s.members for s in found.sources)
+                if waits or seen[name] != before.get(name):
+                    self._loader.spawn(self._follow(name, models))
+
+    async def _follow(self, name: str, models: Mapping[str, Found]) -> None:
+        try:
+            await self._loader.load(name, models)
+        except LoadError as error:
+            log.error("%s", error)
+        else:
+            log.info("loaded model %s", quoted(name))
+
+
+def _looks(models: Mapping[str, Found]) -> dict[str, object]:
+    return {name: found.error or fingerprints(found) for name, found in models.items()}
+
+
+def _config_in(parameters: Parameters) -> dict[str, Any] | None:
+    for key in parameters:
+        if key.startswith("file:"):
+            raise InvalidRequest(
+                f"parameter {quoted(key)}: files cannot be uploaded with a load call; "
+                "put them in the repository"
+            )
+        if key != "config":
+            raise InvalidRequest(f'unknown parameter {quoted(key)}; a load takes only "config"')
+    if "config" not in parameters:
+        return None
+    try:
+        config = json.loads(parameters["config"])
+    except (TypeError, ValueError, RecursionError) as error:
+        config = error
+    if not isinstance(config, dict):
+        raise InvalidRequest('parameter "config" must be a string that holds a JSON object')
+    return config
