@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from kserve_v2.context import Context, Request
+from kserve_v2.handle import ServerHandle
 from kserve_v2.model import Model
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.errors import InvalidRequest, LoadError, ServingError
@@ -20,6 +21,7 @@ __all__ = [
     "Model",
     "Request",
     "Server",
+    "ServerHandle",
     "ServingError",
     "TensorSpec",
 ]

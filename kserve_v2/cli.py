@@ -98,6 +98,7 @@ def _serve(given: argparse.Namespace) -> int:
 
 def _check(given: argparse.Namespace) -> int:
     configure_logging(settings_for(logging.ERROR) | {"log_error": False})  # The report says it all.
-    report, all_run = uvloop.run(check(given.path, installed_layouts().get(given.layout)))
+    layout = installed_layouts()[given.layout].alone() if given.layout else None
+    report, all_run = uvloop.run(check(given.path, layout))
     print(report)
     return 0 if all_run else 1

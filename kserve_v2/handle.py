@@ -32,6 +32,7 @@ class Reply:
     outputs: Tensors
     parameters: Parameters
     model_version: str
+    final: bool
 
 
 class Replies:

@@ -41,6 +41,7 @@ class Model:
     file: Path  # the model file; the folder, if the adapter claims no file
     options: Mapping[str, Any] = MappingProxyType({})
     server: ServerHandle
+    instance_index: int = 0  # which of the model's instances this is
 
     def load(self) -> Any:
         """Get ready to serve, once in each worker. May be `async`, and may set the specs."""

@@ -46,6 +46,7 @@ class ModelSource:
     dialect: Dialect = field(default_factory=Dialect)
     # What the layout read and will not act on, for the log and for `kserve-v2 check`.
     notes: tuple[str, ...] = ()
+    instance_index: int = 0  # set for each worker
 
     @property
     def in_thread(self) -> bool:
@@ -60,6 +61,9 @@ class ModelSource:
 
 class Layout(Protocol):
     """Reads another server's folders. It runs in the front process, so it imports no model."""
+
+    def alone(self) -> "Layout":
+        """The layout as its own server applies it: to every folder, marked as its own or not."""
 
     def is_model(self, path: Path) -> bool:
         """Whether the path that the server was given is one model's folder, not a repository."""

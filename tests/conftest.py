@@ -1,5 +1,4 @@
 import os
-import sys
 
 from hypothesis import HealthCheck, settings
 
@@ -11,9 +10,6 @@ os.environ.update(
     NO_GCE_CHECK="true",
     ORT_DISABLE_TELEMETRY="1",
 )
-
-# PyTorch would take the folder tests/triton for the GPU compiler of that name.
-sys.modules["triton"] = None
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]

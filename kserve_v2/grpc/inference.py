@@ -57,8 +57,7 @@ class _UnaryCaller(GrpcCaller):
 
     def on_error(self, error: ServingError) -> None:
         if not self.reply.done():
-            # A copy, because one error may fail many calls and each raise adds to its traceback.
-            self.reply.set_exception(ServingError(str(error), error.status))
+            self.reply.set_exception(error.copy())
 
 
 async def model_infer(service: Service, payload: bytes, rpc: Rpc) -> bytes:

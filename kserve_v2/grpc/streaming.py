@@ -87,7 +87,7 @@ class _Stream:
         message = StreamResponse()
         if isinstance(event, ServingError):
             if self._errors_end_it:
-                raise ServingError(str(event), event.status)
+                raise event.copy()
             message.error_message = str(event) or "the model refused the request"
             message.infer_response.id, final = caller.id, True
         elif event.outputs is None and not caller.wants_end_mark:

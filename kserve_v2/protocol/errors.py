@@ -28,9 +28,11 @@ class ServingError(Exception):
     """A failure whose message is meant for the caller."""
 
     status = 500
+    _grpc_code = ""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, grpc_code: str = "") -> None:
         super().__init__(message)
+        self._grpc_code = grpc_code
         if status is not None:
             if not 400 <= status <= 599:
                 raise ValueError(f"an error's status must be from 400 to 599, got {status}")
@@ -39,7 +41,15 @@ class ServingError(Exception):
     @property
     def grpc_code(self) -> str:
         general = 400 if self.status < 500 else 500
-        return GRPC_CODE_BY_STATUS.get(self.status, GRPC_CODE_BY_STATUS[general])
+        return self._grpc_code or GRPC_CODE_BY_STATUS.get(self.status, GRPC_CODE_BY_STATUS[general])
+
+    @property
+    def codes(self) -> tuple[int, str]:
+        return self.status, self.grpc_code
+
+    def copy(self) -> "ServingError":
+        """To raise: one error may fail many calls, and each raise adds to its traceback."""
+        return ServingError(str(self), *self.codes)
 
 
 class InvalidRequest(ServingError):

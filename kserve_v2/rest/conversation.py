@@ -68,7 +68,7 @@ class Conversation(Response, ABC):
         while not final:
             event = await self._events.get()
             if isinstance(event, ServingError):
-                raise ServingError(str(event), event.status)
+                raise event.copy()
             final = event[0].final
             if event[0].outputs is not None:
                 if only:

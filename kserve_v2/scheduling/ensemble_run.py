@@ -105,7 +105,7 @@ class EnsembleRun:
     def fail(self, error: ServingError, step: Step | None = None) -> None:
         if step:
             where = f"in ensemble {quoted(self._owner.source.name)}, step {quoted(step.model)}"
-            error = ServingError(f"{where}: {error}", error.status)
+            error = ServingError(f"{where}: {error}", *error.codes)
         if self._end():
             self._owner.stats.count_failure(BACKEND, monotonic() - self._arrived)
             self._listener.on_error(error)

@@ -52,7 +52,7 @@ class Call:
     """Sends `(replies, returned)`.
 
     A reply is `(ticket, outputs, parameters, headers, final, error)`. `returned` is None until the
-    model's method has ended, and then `(call id, error)`. An error is `(message, status)`.
+    model's method has ended, and then `(call id, error)`. An error is a ServingError's arguments.
     """
 
     def __init__(self, place: Workplace, call_id: int) -> None:
@@ -239,18 +239,19 @@ class Call:
         if replies or returned:
             self._place.link.send((replies, returned), blobs)
 
-    def _report(self, error: BaseException, merged: bool = False) -> tuple[str, int]:
+    def _report(self, error: BaseException, merged: bool = False) -> tuple[str, int, str]:
         if isinstance(error, ServingError):
-            message, status = str(error), error.status
+            message, (status, code) = str(error), error.codes
         else:
-            message, status = f"{type(error).__name__}: {error}".removesuffix(": "), 500
+            message = f"{type(error).__name__}: {error}".removesuffix(": ")
+            status, code = 500, ""
         if status >= 500 and self.is_wanted:
             if merged and self._settings.retry_failed_batches:
                 log.warning("a batch failed, and runs again in smaller groups: %s", message)
             else:
                 trace = None if isinstance(error, ServingError) else error
                 log.error("the model failed: %s", message, exc_info=trace)
-        return message.encode(errors="backslashreplace").decode(), status
+        return message.encode(errors="backslashreplace").decode(), status, code
 
 
 def _rows_of(request: OpenRequest, tensors: Tensors) -> Tensors:

@@ -42,7 +42,7 @@ class _Errand:
         self.answer(reply, response.final, blobs=blobs)
 
     def on_error(self, error: ServingError) -> None:
-        self.answer(None, error=(str(error), error.status))
+        self.answer(None, error=(str(error), *error.codes))
 
     def answer(
         self, value: Any, final: bool = True, error: Any = None, blobs: Sequence[Array] = ()

@@ -85,6 +85,7 @@ class Instance:
     def __init__(self, source: ModelSource, desk: Desk) -> None:
         self.busy = 0  # calls that have not returned
         self.has_answered = False
+        self.index = source.instance_index
         self._name = quoted(source.name)
         self._probe: asyncio.Future[bool] | None = None
         self._loop = asyncio.get_running_loop()

@@ -56,7 +56,7 @@ class WorkerLine:
         if error:
             value = ServingError(*error)
         elif type(value) is tuple:
-            value = Reply(unpack(value[0], blobs), *value[1:])
+            value = Reply(unpack(value[0], blobs), value[1], value[2], final)
         deliver(value, final)
 
     def close(self) -> None:

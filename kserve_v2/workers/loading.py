@@ -25,6 +25,7 @@ def build(source: ModelSource, server: ServerHandle) -> Model:
             raise LoadError(f"the adapter {source.adapter} must give a kserve_v2.Model")
         options = {**model.options, **source.options}
         attributes = {**source.settings, "path": source.folders[0], "options": options}
+    attributes["instance_index"] = source.instance_index
     if source.file and not hasattr(model, "file"):
         attributes["file"] = source.file
     if isinstance(getattr(model, "server", server), ServerHandle):

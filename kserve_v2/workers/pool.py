@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from time import monotonic
 
 from kserve_v2.protocol.errors import LoadError, quoted
@@ -30,10 +31,10 @@ class Pool:
     async def start(self) -> None:
         """The first instance goes alone: its class may say how many there are."""
         try:
-            self.description = (await self._add()).description
+            self.description = (await self._add(0)).description
             async with asyncio.TaskGroup() as group:
-                for _ in range(1, self.description.settings.instances):
-                    group.create_task(self._add())
+                for index in range(1, self.description.settings.instances):
+                    group.create_task(self._add(index))
         except BaseException as error:
             await self.stop()
             raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None
@@ -62,8 +63,8 @@ class Pool:
                 best = instance
         return best
 
-    async def _add(self) -> Instance:
-        instance = Instance(self.source, self._desk)
+    async def _add(self, index: int) -> Instance:
+        instance = Instance(replace(self.source, instance_index=index), self._desk)
         await instance.load()
         if hasattr(self, "description") and not self._matches(instance.description):
             await instance.stop()
@@ -91,7 +92,7 @@ class Pool:
                 backoff = min(max(2 * backoff, _FIRST_BACKOFF), _LONGEST_BACKOFF)
                 self.restarts += 1
                 try:
-                    instance = await self._add()
+                    instance = await self._add(instance.index)
                     break
                 except (LoadError, OSError) as error:
                     self.failure = str(error)

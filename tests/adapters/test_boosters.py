@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris
 
 from harness import serve, tensor
 from kserve_v2 import LoadError
-from kserve_v2.repository.discovery import discover
+from kserve_v2.repository.finder import Finder
 from kserve_v2_adapters.lightgbm import LightGBMModel
 from kserve_v2_adapters.xgboost import XGBoostModel
 
@@ -256,4 +256,5 @@ def test_other_text_files_are_not_models(trained, tmp_path):
         for name, text in {**strays, file: ""}.items():
             (tmp_path / folder / name).write_text(text)
     (tmp_path / "notes/model.json").unlink()
-    assert [source.file.name for source in discover(tmp_path)] == ["model.onnx", "forest.joblib"]
+    models = Finder([tmp_path], None, None).scan().values()
+    assert [found.sources[0].file.name for found in models] == ["model.onnx", "forest.joblib"]

@@ -7,13 +7,13 @@ from harness import ROOT
 from kserve_v2.grpc.aio_engine import MAX_PENDING_CALLS
 from kserve_v2.grpc.methods import create_methods
 from kserve_v2.grpc.streaming import MAX_OPEN_REQUESTS
+from kserve_v2.options import DEFAULT_MAX_REQUEST_BYTES, Options
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.errors import GRPC_CODE_BY_STATUS
 from kserve_v2.protocol.schema import INFERENCE
 from kserve_v2.protocol.tensors import MAX_EMPTY_EXTENT, MAX_RANK
 from kserve_v2.rest.connection import MAX_HEAD_BYTES
 from kserve_v2.rest.listener import KEEP_ALIVE_SECONDS
-from kserve_v2.options import DEFAULT_MAX_REQUEST_BYTES, Options
 from kserve_v2.service import Service
 
 PAGE = (ROOT / "docs/protocol.md").read_text()
