@@ -45,6 +45,13 @@ def test_the_guides_models_answer(server):
     assert server.post("lengths", text, outputs=both).data == {"length": [2], "upper": ["NÉ"]}
     assert server.post("inverse", tensor("x", "FP64", [4])).data == {"y": [0.25]}
     assert server.post("inverse", tensor("x", "FP64", [0])).status == 400
+    x = tensor("x", "FP32", [[1, 2, 3, 4]])
+    assert server.post("quadruple", x).data == {"y": [4, 8, 12, 16]}
+    assert server.metric("quadruple_calls_total") == 1
+    for total, start in ((5, True), (10, False)):
+        parameters = {"sequence_id": "s", "sequence_start": start}
+        reply = server.post("total", tensor("x", "INT64", [5]), parameters=parameters)
+        assert reply.data == {"total": [total]}
     assert "ModelStreamInfer" in server.post("words", text).error
 
 

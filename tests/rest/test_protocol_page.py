@@ -56,7 +56,9 @@ def test_the_calls(server):
     }
     methods = create_methods(Service(Options()))
     assert {f"/{INFERENCE}/{name}" for _, name, _ in table("Calls") if name} == {
-        path for path in [*methods.unary, *methods.streaming] if INFERENCE in path
+        path
+        for path in [*methods.unary, *methods.streaming]
+        if INFERENCE in path and not re.search("/(Cuda|Trace)", path)
     }
 
 

@@ -130,3 +130,44 @@ def test_every_row_runs_once_in_order_within_the_limit(limit, steps, max_delay):
     while queue:
         take()
     assert all(seen == list(range(entry.rows)) for entry, seen in ran.items())
+
+
+def test_a_fixed_delay_holds_a_part_batch_even_for_a_lone_caller():
+    queue = BatchQueue(8, 5, fixed_delay=True)
+    entry = add(queue, 3, at=1)
+    assert queue.take(2) == 6
+    assert who(queue.take(6)) == [entry]
+
+
+def test_a_full_or_closed_batch_does_not_wait_out_a_fixed_delay():
+    for second in ({"rows": 5}, {"rows": 6}, {"key": "b"}):
+        queue = BatchQueue(8, 5, fixed_delay=True)
+        first = add(queue, 3)
+        add(queue, **second)
+        assert who(queue.take(0))[0] is first
+
+
+def test_the_largest_preferred_size_goes_at_once_and_a_late_batch_takes_all():
+    for now, size in ((0, 4), (5, 5)):
+        queue = BatchQueue(8, 5, fixed_delay=True, preferred=[2, 4, 8])
+        for _ in range(5):
+            add(queue)
+        assert len(queue.take(now)) == size
+
+
+def test_without_merging_each_request_runs_alone():
+    queue = BatchQueue(8, 5, merge=False)
+    entries = [add(queue), add(queue)]
+    assert [who(queue.take(0)) for _ in entries] == [[each] for each in entries]
+
+
+@given(st.lists(st.tuples(st.integers(1, 3), st.sampled_from("ab"), st.booleans()), min_size=1))
+def test_levels_go_in_order_and_the_demoted_go_last_in_theirs(requests):
+    queue = BatchQueue(1)
+    entries = {Entry(key, 1, 0.0, level): late for level, key, late in requests}
+    for entry, late in entries.items():
+        queue.add(entry)
+        if late:
+            queue.demote(entry)
+    taken = [who(queue.take(0))[0] for _ in entries]
+    assert taken == sorted(entries, key=lambda entry: (entry.level, entries[entry]))
