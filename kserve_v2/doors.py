@@ -64,5 +64,6 @@ class Doors:
 
     async def _drain(self) -> None:
         self._service.stopping = True
+        self._service.loader.abandon()
         grace = self._service.options.exit_timeout_secs
         await asyncio.gather(*(stop(grace) for stop in self._stops))

@@ -8,6 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from kserve_v2.machine import gauges
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.scheduling.stats import BACKEND, OTHER, REJECTED
 from kserve_v2.service import Service
@@ -112,6 +113,8 @@ class _Page(Collector):
         for table, subjects in ((_OWN + _NV, models), (_NV_CACHE if cached else (), cached)):
             for series in table:
                 yield _family(series.name, series.kind, series.meaning, _samples(series, subjects))
+        for name, meaning, value in gauges():
+            yield _family(name, "gauge", meaning, [(name, {}, value)])
         for family in self._service.model_metrics.families.values():
             yield _family(family.name, family.kind, family.description, family.samples())
 

@@ -22,7 +22,6 @@ from kserve_v2.repository.finder import Finder
 from kserve_v2.repository.loader import Loader
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.scheduling.stats import OTHER, REJECTED
-from kserve_v2.workers.frames import LOG_SETTINGS
 
 _EXTENSIONS = (
     "binary_tensor_data",
@@ -116,12 +115,11 @@ class Service:
         await self.control.unload(name, parameters)
 
     def log_settings(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        if changes:
+        if changes := {key: value for key, value in changes.items() if value is not None}:
             logs.check_changes(changes)
             logs.apply_settings(changes)
             for model in self.catalog:
-                for instance in model.pool.instances if model.pool else ():
-                    instance.tell(LOG_SETTINGS, 0, dict(changes))
+                model.share_log_settings()
         return dict(logs.settings)
 
     def infer(self, name: str, version: str, caller: Caller) -> Handle:

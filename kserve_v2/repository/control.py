@@ -3,9 +3,11 @@
 import asyncio
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from time import monotonic
 from typing import Any
+from weakref import WeakValueDictionary
 
 from kserve_v2.options import Options
 from kserve_v2.protocol.errors import (
@@ -38,6 +40,9 @@ class Control:
         self._finder = finder
         self._options = options
         self._asked_for: set[str] = set()  # as against those loaded only for an ensemble
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # When each model's last call read its files, and its error; if it was a plain load.
+        self._last_load: dict[str, tuple[float, str]] = {}
 
     def plan_start(self, models: Mapping[str, Found]) -> list[str]:
         """The models to load first. They count as loading from now on."""
@@ -54,12 +59,12 @@ class Control:
 
     async def start(self, names: list[str], models: Mapping[str, Found]) -> None:
         """With `exit_on_error`, the first failure stops the rest, and is raised."""
-        polls, since = self._options.model_control_mode == "poll", monotonic()
+        polls = self._options.model_control_mode == "poll"
         seen = await asyncio.to_thread(_looks, models) if polls else {}
 
         async def load(name: str) -> None:
             try:
-                await self._loader.load(name, models, since=since)
+                await self._loader.load(name, models)
             except LoadError as error:
                 if self._options.exit_on_error:
                     raise
@@ -87,41 +92,71 @@ class Control:
         return sorted(self._catalog.index() + entries, key=lambda entry: entry["name"])
 
     async def load(self, name: str, parameters: Parameters) -> None:
-        finder, asked = self._check_allowed(), monotonic()
-        config = _config_in(parameters)
-        models = await self._scan()
-        if name not in models:
-            broken = [each for each, found in models.items() if found.error]
-            hint = f"; these folders could not be read: {listed(broken)}" if broken else ""
-            raise NotFound(f"the repository has no model {quoted(name)}{hint}")
-        if config is not None:
-            models[name] = await asyncio.to_thread(finder.with_config, name, models[name], config)
-        self._asked_for.add(name)
-        # Calls that pile up behind one load are served by the next, if they ask for the same.
-        loading = self._loader.load(name, models, True, asked if config is None else 0.0)
-        try:
-            await asyncio.shield(self._loader.spawn(loading))
-        except LoadError as error:
-            log.error("%s", error)
-            raise InvalidRequest(str(error)) from None
-        log.info("loaded model %s", quoted(name))
+        finder, config = self._check_allowed(), _config_in(parameters)
+        await self._in_turn(name, partial(self._load, name, finder, config, monotonic()))
 
     async def unload(self, name: str, parameters: Parameters) -> None:
         self._check_allowed()
         with_members = parameters.get("unload_dependents", False)
         if type(with_members) is not bool:
             raise InvalidRequest(f"unload_dependents must be true or false: {quoted(with_members)}")
-        await asyncio.shield(self._loader.spawn(self._unload(name, with_members)))
+        await self._in_turn(name, partial(self._unload, name, with_members))
+
+    async def _in_turn(self, name: str, action: Callable[[], Awaitable[None]]) -> None:
+        """A model's calls act in the order of their arrival, even if a caller leaves."""
+
+        async def act() -> None:
+            async with self._turns.setdefault(name, asyncio.Lock()):
+                await action()
+
+        await asyncio.wait([task := self._loader.spawn(act())])
+        if task.cancelled():
+            raise Unavailable("the server is stopping; send the call to another")
+        task.result()
+
+    async def _load(
+        self, name: str, finder: Finder, config: dict[str, Any] | None, asked: float
+    ) -> None:
+        # Plain calls that pile up behind one load are all served by the next.
+        read_at, error = self._last_load.pop(name, (0.0, ""))
+        if config is not None or read_at <= asked:
+            models = await self._scan()
+            if name not in models:
+                broken = [each for each, found in models.items() if found.error]
+                hint = f"; these folders could not be read: {listed(broken)}" if broken else ""
+                raise NotFound(f"the repository has no model {quoted(name)}{hint}")
+            if config is not None:
+                found = models[name]
+                models[name] = await asyncio.to_thread(finder.with_config, name, found, config)
+            self._asked_for.add(name)
+            read_at, error = models[name].read_at, await self._follow(name, models, again=True)
+        if config is None:
+            self._last_load[name] = read_at, error
+        if error:
+            raise InvalidRequest(error)
 
     async def _unload(self, name: str, with_members: bool) -> None:
         versions = self._catalog.serving.get(name, {}).values()
         members = {member for model in versions for member in model.source.members}
         self._asked_for.discard(name)
+        self._last_load.pop(name, None)
+        draining = await self._loader.unload(name)
         self.failed_at_start.discard(name)
-        await self._loader.unload(name)
-        for member in members - self._asked_for if with_members else ():
-            if not any(member in model.source.members for model in self._catalog):
-                await self._unload(member, True)
+
+        async def release_members() -> None:
+            if draining:
+                await asyncio.wait(draining)
+            for member in members:
+                await self._in_turn(member, partial(self._release, member))
+
+        if with_members and draining:
+            self._loader.spawn(release_members())
+        elif with_members:
+            await release_members()
+
+    async def _release(self, name: str) -> None:
+        if name not in self._asked_for and not self._loader.is_member(name):
+            await self._unload(name, True)
 
     def _check_allowed(self) -> Finder:
         if self._finder is None or self._options.model_control_mode != "explicit":
@@ -159,17 +194,20 @@ class Control:
                 if waits or seen[name] != before.get(name):
                     self._loader.spawn(self._follow(name, models))
 
-    async def _follow(self, name: str, models: Mapping[str, Found]) -> None:
+    async def _follow(self, name: str, models: Mapping[str, Found], again: bool = False) -> str:
+        """Load, and log the outcome. Returns the error, if there is one."""
         try:
-            await self._loader.load(name, models)
+            await self._loader.load(name, models, again)
         except LoadError as error:
             log.error("%s", error)
-        else:
-            log.info("loaded model %s", quoted(name))
+            return str(error)
+        log.info("loaded model %s", quoted(name))
+        return ""
 
 
 def _looks(models: Mapping[str, Found]) -> dict[str, object]:
-    return {name: found.error or fingerprints(found) for name, found in models.items()}
+    """With what was read, since a file may change between its reading and its fingerprint."""
+    return {name: (found, fingerprints(found)) for name, found in models.items()}
 
 
 def _config_in(parameters: Parameters) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from kserve_v2.protocol.errors import LoadError, quoted
@@ -22,6 +23,8 @@ class Found:
     place: Path | None
     sources: list[ModelSource] = field(default_factory=list)
     error: str = ""
+    read_at: float = field(default_factory=monotonic, compare=False)  # when its scan began
+    config_given: bool = False  # by a load call
 
 
 def installed_layouts() -> dict[str, Layout]:
@@ -45,11 +48,13 @@ class Finder:
     def scan(self) -> dict[str, Found]:
         """Raises LoadError if a whole path cannot be read."""
         models: dict[str, Found] = {}
-        self.skipped = []
+        began, self.skipped = monotonic(), []
         for path in self.paths:
             with _named_faults():
                 for name, found in self._at(path):
                     models[name] = _joined(name, models[name], found) if name in models else found
+        for found in models.values():
+            found.read_at = began
         if self._name and len(models) > 1:
             raise LoadError(f"--name is for one model, but {path} holds several; leave it out")
         if self._name and models and self._name not in models:
@@ -63,7 +68,8 @@ class Finder:
         assert found.place is not None
         models = dict(self._read(found.place, name, config))
         fault = f"model {quoted(name)} has no config.pbtxt to replace; load it without a config"
-        return models.get(name) or Found(found.place, error=fault)
+        again = models.get(name) or Found(found.place, error=fault)
+        return replace(again, read_at=found.read_at, config_given=True)
 
     def _at(self, path: Path) -> list[tuple[str, Found]]:
         if not path.exists():
@@ -153,3 +159,7 @@ def _named_faults() -> Iterator[None]:
         yield
     except OSError as error:
         raise LoadError(f"{error.filename}: {error.strerror}") from None
+    except LoadError:
+        raise
+    except Exception as error:  # One odd folder must not end the scan, or the polling.
+        raise LoadError(f"it could not be read: {error!r}") from error

@@ -28,8 +28,13 @@ class Loader:
         self._cache = ResponseCache(cache_bytes)
         self._reloads = reloads
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._attempted: dict[str, float] = {}  # when each model's last load began
+        self._read_at: dict[str, float] = {}  # of the files in each model's last load
+        self._configured: dict[str, Found] = {}  # serving with a config from a load call
+        self._loading: dict[str, Found] = {}
+        self._retiring: dict[ServedModel, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._abandoned = False
+        self._hurry = asyncio.Event()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Work that carries on if its caller leaves, and ends with the server."""
@@ -37,55 +42,83 @@ class Loader:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if self._abandoned:
+            task.cancel()
         return task
 
-    async def load(
-        self, name: str, models: Mapping[str, Found], again: bool = False, since: float = 0.0
-    ) -> None:
+    async def load(self, name: str, models: Mapping[str, Found], again: bool = False) -> None:
         """Bring a model in line with its files, and first the models that it is made of.
 
         Versions whose files are unchanged stay, unless all are and it is to be loaded `again`.
-        A load that began after the time `since` serves for this one too. Raises LoadError.
+        Otherwise a load from this scan or a later one serves for this one too. Raises LoadError.
         """
         found = models[name]
         versions = tuple(source.version for source in found.sources)
         async with self._locks.setdefault(name, asyncio.Lock()):
-            absence = self._catalog.absent.get(name)
-            if since and self._attempted.get(name, 0.0) > since:
-                if absence:
+            if not again and self._read_at.get(name, -1.0) >= found.read_at:
+                if absence := self._catalog.absent.get(name):
                     raise _failed(name, absence.reason)
                 return
-            self._attempted[name] = monotonic()
+            self._read_at[name], self._loading[name] = found.read_at, found
             self._catalog.absent[name] = Absence(LOADING, versions)
             try:
                 if found.error:
                     raise LoadError(found.error)
-                await self._load_members(name, models)
-                self._swap(name, await self._copies(name, found, again))
-            except LoadError as error:
-                self._catalog.absent[name] = Absence(UNAVAILABLE, versions, str(error))
-                raise _failed(name, str(error)) from None
+                await self._load_members(name, {**models, **self._configured, name: found})
+                copies = await self._copies(name, found, again)
+            except Exception as error:
+                if not isinstance(error, LoadError):
+                    log.exception("model %s failed to load in an unforeseen way", quoted(name))
+                reason = str(error) or repr(error)
+                self._catalog.absent[name] = Absence(UNAVAILABLE, versions, reason)
+                raise _failed(name, reason) from None
+            finally:
+                del self._loading[name]
+            self._swap(name, copies)
+            self._configured.pop(name, None)
+            if found.config_given:
+                self._configured[name] = found
 
-    async def unload(self, name: str) -> None:
-        """New requests are refused at once. Those accepted are answered, which is not awaited."""
+    async def unload(self, name: str) -> list["asyncio.Task[None]"]:
+        """New requests are refused at once. The tasks returned end once the rest are answered."""
         async with self._locks.setdefault(name, asyncio.Lock()):
-            old = self._catalog.serving.pop(name, {})
-            self._attempted.pop(name, None)
-            if old or name in self._catalog.absent:
-                self._catalog.absent[name] = Absence(UNAVAILABLE, tuple(old), UNLOADED)
+            old, absence = self._catalog.serving.pop(name, {}), self._catalog.absent.get(name)
+            self._read_at.pop(name, None)
+            self._configured.pop(name, None)
+            if old or absence:
+                versions = tuple(old) or (absence.versions if absence else ())
+                self._catalog.absent[name] = Absence(UNAVAILABLE, versions, UNLOADED)
             self._desk.model_metrics.forget(name)
-            idle = [model for model in old.values() if model.scheduler.is_idle]
-            retiring = {model: self.spawn(model.retire()) for model in old.values()}
+            retiring = {model: self._retire(model) for model in old.values()}
             if old:
                 log.info("unloaded model %s", quoted(name))
-            if idle:
-                await asyncio.wait([retiring[model] for model in idle])
+            if idle := [task for model, task in retiring.items() if model.scheduler.is_idle]:
+                await asyncio.wait(idle)
+            return [task for task in retiring.values() if not task.done()]
+
+    def is_member(self, name: str) -> bool:
+        """Of an ensemble that is serving, loading or draining."""
+        sources = [model.source for model in (*self._catalog, *self._retiring)]
+        sources += [source for found in self._loading.values() for source in found.sources]
+        return any(name in source.members for source in sources)
+
+    def abandon(self) -> None:
+        """Give up the loads under way, and take no more. What is serving carries on."""
+        if not self._abandoned:  # A second cancellation would cut their cleaning short.
+            self._abandoned = True
+            for task in self._tasks:
+                task.cancel()
 
     async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.abandon()
+        self._hurry.set()
+        await asyncio.gather(*self._tasks, *self._retiring.values(), return_exceptions=True)
         await asyncio.gather(*(model.scheduler.stop() for model in self._catalog))
+
+    def _retire(self, model: ServedModel) -> "asyncio.Task[None]":
+        task = self._retiring[model] = asyncio.create_task(model.retire(self._hurry))
+        task.add_done_callback(lambda _: self._retiring.pop(model))
+        return task
 
     async def _load_members(self, name: str, models: Mapping[str, Found]) -> None:
         _check_circles(name, models, ())
@@ -99,9 +132,7 @@ class Loader:
 
     async def _load_member(self, name: str, models: Mapping[str, Found]) -> None:
         try:
-            await self.load(
-                name, models, since=0.0 if name in self._catalog.serving else monotonic()
-            )
+            await self.load(name, models)
         except LoadError:
             if name not in self._catalog.serving:
                 raise
@@ -114,7 +145,7 @@ class Loader:
             for source in found.sources
             if (model := old.get(source.version))
             and model.fingerprint == prints.get(source.version, 0)
-            and (model.source == source or not again)
+            and model.source == source
         }
         if again and len(kept) == len(old) == len(found.sources):
             kept = {}
@@ -149,10 +180,23 @@ class Loader:
         replaced = [model for model in old.values() if model not in new.values()]
         for model in replaced:
             (new.get(model.version) or self._catalog.find(name, "")).take_over_from(model)
-            self.spawn(model.retire())
+            self._retire(model)
         for model in new.values():
-            for note in model.notes if model not in old.values() else ():
-                log.info("model %s: %s", quoted(name), note)
+            if model not in old.values():
+                model.share_log_settings()  # They may have changed while it loaded.
+                for note in model.notes:
+                    log.info("model %s: %s", quoted(name), note)
+        if new != old:
+            self._forget_answers_through(name)
+
+    def _forget_answers_through(self, name: str) -> None:
+        """An ensemble's cached answers came from the copies of its members at that time."""
+        changed = [name]
+        for member in changed:
+            for model in self._catalog:
+                if member in model.source.members:
+                    model.forget_answers()
+                    changed += [] if model.name in changed else [model.name]
 
 
 def _check_circles(name: str, models: Mapping[str, Found], within: tuple[str, ...]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import count
 from time import monotonic
 
+from kserve_v2 import logs
 from kserve_v2.protocol.checks import check_request
 from kserve_v2.protocol.errors import LoadError, ServingError
 from kserve_v2.protocol.messages import Handle, InferRequest, Listener
@@ -17,6 +18,7 @@ from kserve_v2.scheduling.stats import Stats
 from kserve_v2.source import Ensemble, ModelSource, Step
 from kserve_v2.workers.description import Description
 from kserve_v2.workers.errands import Desk
+from kserve_v2.workers.frames import LOG_SETTINGS
 from kserve_v2.workers.pool import Pool
 
 _copies = count()
@@ -79,10 +81,19 @@ class ServedModel:
         if isinstance(new, SequenceScheduler) and isinstance(previous, SequenceScheduler):
             new.follow(previous)
 
-    async def retire(self) -> None:
+    def forget_answers(self) -> None:
+        self._copy = next(_copies)
+
+    def share_log_settings(self) -> None:
+        for instance in self.pool.instances if self.pool else ():
+            instance.tell(LOG_SETTINGS, 0, dict(logs.settings))
+
+    async def retire(self, hurry: asyncio.Event) -> None:
         """Answer what has been accepted, however long that takes, and then stop."""
         try:
-            while not self.scheduler.is_idle and not (self.pool and self.pool.failure):
+            while not (
+                self.scheduler.is_idle or hurry.is_set() or (self.pool and self.pool.failure)
+            ):
                 await asyncio.sleep(0.01)
         finally:
             await self.scheduler.stop()

@@ -40,15 +40,15 @@ def decode_flat(document: dict[str, Any], signature: Signature, batched: bool) -
 
 
 def _shape_of(spec: TensorSpec, value: Any, batched: bool) -> tuple[int, ...]:
-    """Nesting to the full rank gives the shape. Otherwise it is one row, and the last free
-    dimension takes the values that are left."""
+    """Nesting to the full rank gives the shape. Otherwise the last free dimension takes the
+    values that are left, and the rows are that only if there is no other."""
     nesting = nesting_of(value)
     if len(nesting) == len(spec.shape):
         return nesting
-    if batched and len(nesting) == len(spec.shape) - 1:
+    if batched and len(nesting) == len(spec.shape) - 1 > 1:
         return (1, *nesting)
     shape = [abs(size) for size in spec.shape]
-    free = [axis for axis, size in enumerate(spec.shape) if size == -1 and axis >= batched]
+    free = [axis for axis, size in enumerate(spec.shape) if size == -1]
     count, fixed = math.prod(nesting), math.prod(shape)
     if free and fixed:
         shape[free[-1]] = count // fixed

@@ -49,8 +49,13 @@ def main(arguments: Sequence[str]) -> int:
     except OSError as error:
         raise LoadError(f"--log-file {error.filename}: {error.strerror}") from None
     for flag, way_forward in _REFUSED.items():
-        if _TRUTH.get(getattr(given, flag).lower(), True):
+        if any(_TRUTH.get(value.lower(), True) for value in getattr(given, flag)):
             raise LoadError(f"--{flag} is not supported; leave it out, and {way_forward}")
+    for place in given.model_repository:
+        if "://" in place:
+            raise LoadError(f"{place} is not on this machine; copy the models to a folder first")
+    if not (given.allow_http or given.allow_grpc):
+        raise LoadError("no caller could reach the models; turn on --allow-http or --allow-grpc")
     batch_size, unused = _backend_settings(given.backend_config)
     if ignored := [f"--{flag}" for flag in _TUNING.split() if getattr(given, flag)] + unused:
         log.info("these flags have no effect here: %s", ", ".join(ignored))
@@ -118,7 +123,9 @@ def _parser() -> argparse.ArgumentParser:
     for flag in [*_TUNING.split(), "grpc-server-cert", "grpc-server-key", "grpc-root-cert"]:
         parser.add_argument(f"--{flag}", dest=flag, action="append", help=argparse.SUPPRESS)
     for flag in _REFUSED:
-        parser.add_argument(f"--{flag}", dest=flag, default="false", help=argparse.SUPPRESS)
+        parser.add_argument(
+            f"--{flag}", dest=flag, action="append", default=[], help=argparse.SUPPRESS
+        )
     return parser
 
 
