@@ -1,4 +1,4 @@
-"""Runs the conformance runner on each server's echo models, and prints the counts as Markdown."""
+"""Runs the conformance runner on each server, and prints the counts as Markdown."""
 
 import argparse
 import json
@@ -26,6 +26,8 @@ LAYOUTS = {
     "mlserver": "mlserver",
     "kserve": "mlserver",  # kserve_echo.py reads the names and shapes from it
 }
+_MODEL_CONTROL = ["--model-control-mode=explicit", "--load-model=*"]
+EXTENSION_FLAGS = {"kserve-v2": [*_MODEL_CONTROL, "--allow-client-shm"], "triton": _MODEL_CONTROL}
 COLUMNS = [(level, outcome) for level in (MUST, SHOULD) for outcome in (PASSED, FAILED, SKIPPED)]
 
 
@@ -39,11 +41,11 @@ def prepare(server: str, peers: Path, models: Path, ports: list[int]) -> list[st
     if server == "kserve":
         flags = [f"--http_port={http}", f"--grpc_port={grpc}"]
         return [peers / "kserve/bin/python", HERE.resolve() / "kserve_echo.py", models, *flags]
-    return [*command_for(server, peers, models, ports)]
+    return [*command_for(server, peers, models, ports), *EXTENSION_FLAGS[server]]
 
 
 @contextmanager
-def serving_echoes(server: str, peers: Path) -> Iterator[Options]:
+def serving_references(server: str, peers: Path) -> Iterator[Options]:
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
         models, ports = Path(scratch, "models"), _free_ports(3)
         names = write_models(models, LAYOUTS[server])
@@ -62,7 +64,10 @@ def serving_echoes(server: str, peers: Path) -> Iterator[Options]:
                     raise SystemExit(f"{server} did not start:\n{log.read()}")
                 time.sleep(0.2)
             yield Options(
-                http=f"http://127.0.0.1:{ports[0]}", grpc=f"127.0.0.1:{ports[1]}", wait=30
+                http=f"http://127.0.0.1:{ports[0]}",
+                grpc=f"127.0.0.1:{ports[1]}",
+                wait=30,
+                allow_changes=True,
             )
         finally:
             process.terminate()
@@ -85,7 +90,7 @@ def main() -> None:
     subprocess.run([HERE / "install-peers", options.peers], check=True)
     print(f"| Server | {' | '.join(map(' '.join, COLUMNS))} |\n|---|{'--:|' * len(COLUMNS)}")
     for server in options.server or LAYOUTS:
-        with serving_echoes(server, options.peers) as address:
+        with serving_references(server, options.peers) as address:
             report = run(address)
         if options.reports:
             options.reports.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         if given.write_models:
             names = write_models(given.write_models, given.layout)
-            print(f"Wrote {len(names)} echo models to {given.write_models}. Serve them, and test.")
+            print(f"Wrote {len(names)} models to {given.write_models}. Serve them, and test.")
             return 0
         if given.list:
             for check in select(options):
@@ -121,7 +121,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("without a server").add_argument
     add("--list", action="store_true", help="list the checks")
-    add("--write-models", type=Path, metavar="DIR", help="write the reference echo models")
+    add("--write-models", type=Path, metavar="DIR", help="write the reference models")
     add("--layout", choices=LAYOUTS, default="kserve-v2", help="the server that they are for")
     return parser
 

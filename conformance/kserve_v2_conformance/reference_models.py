@@ -1,9 +1,17 @@
-"""Writes echo models, which let the runner check every value that it sends."""
+"""Writes the reference models, which let the runner check every value that it sends."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from kserve_v2_conformance.extension_models import (
+    EXTENSION_MODELS,
+    OUR_HEAD,
+    TRITON_HEAD,
+    ExtensionModel,
+    Specs,
+)
 from kserve_v2_conformance.options import CannotTest
 from kserve_v2_conformance.tensors import DATATYPES
 
@@ -14,7 +22,7 @@ class Echo:
     tensors: list[tuple[str, list[int]]]  # the datatype and shape of each input, and its output
     batch_size: int = 0
 
-    def specs(self, side: str) -> list[tuple[str, str, list[int]]]:
+    def specs(self, side: str) -> Specs:
         return [(f"{side}{index}", *tensor) for index, tensor in enumerate(self.tensors)]
 
 
@@ -89,16 +97,31 @@ def _ours(echo: Echo) -> dict[str, str]:
     return {"1/model.py": _OURS.format(**sides, batch_size=echo.batch_size)}
 
 
+def _ours_extended(model: ExtensionModel) -> dict[str, str]:
+    return {"1/model.py": OUR_HEAD.format(model=model) + model.ours}
+
+
 def _triton(echo: Echo) -> dict[str, str]:
-    lines = ['backend: "python"', f"max_batch_size: {echo.batch_size}"]
-    for side in ("in", "out"):
-        for name, datatype, shape in echo.specs(side):
-            kind, dims = datatype.replace("BYTES", "STRING"), shape[bool(echo.batch_size) :]
-            lines.append(f'{side}put {{ name: "{name}" data_type: TYPE_{kind} dims: {dims} }}')
-    lines.append("instance_group { kind: KIND_CPU }")
+    config = _config(echo.specs("in"), echo.specs("out"), echo.batch_size)
     if echo.batch_size:
-        lines.append("dynamic_batching { max_queue_delay_microseconds: 5000 }")
-    return {"config.pbtxt": "\n".join(lines) + "\n", "1/model.py": _TRITON}
+        config += "dynamic_batching { max_queue_delay_microseconds: 5000 }\n"
+    return {"config.pbtxt": config, "1/model.py": _TRITON}
+
+
+def _triton_extended(model: ExtensionModel) -> dict[str, str]:
+    config = _config(model.inputs, model.outputs, model.batch_size, model.labels) + model.config
+    labels = {f"{name}.txt": "\n".join(lines) + "\n" for name, lines in model.labels.items()}
+    return {"config.pbtxt": config, "1/model.py": TRITON_HEAD + model.triton, **labels}
+
+
+def _config(inputs: Specs, outputs: Specs, batch_size: int, labelled: Collection[str] = ()) -> str:
+    lines = ['backend: "python"', f"max_batch_size: {batch_size}"]
+    for side, specs in (("input", inputs), ("output", outputs)):
+        for name, datatype, shape in specs:
+            kind, dims = datatype.replace("BYTES", "STRING"), shape[bool(batch_size) :]
+            labels = f' label_filename: "{name}.txt"' if name in labelled else ""
+            lines.append(f'{side} {{ name: "{name}" data_type: TYPE_{kind} dims: {dims}{labels} }}')
+    return "\n".join([*lines, "instance_group { kind: KIND_CPU }\n"])
 
 
 def _mlserver(echo: Echo) -> dict[str, str]:
@@ -116,16 +139,18 @@ def _mlserver(echo: Echo) -> dict[str, str]:
 
 
 LAYOUTS = {"kserve-v2": _ours, "triton": _triton, "mlserver": _mlserver}
+_EXTENDED_LAYOUTS = {"kserve-v2": _ours_extended, "triton": _triton_extended}
 
 
 def write_models(folder: Path, layout: str) -> list[str]:
     """Returns their names. A file that holds something else is never overwritten."""
     # MLServer has no BF16, and Triton's Python backend hands it over only by DLPack.
     echoes = [each for each in ECHOES if layout == "kserve-v2" or each.name != "echo_bf16"]
+    models = {echo.name: LAYOUTS[layout](echo) for echo in echoes}
+    if files_of := _EXTENDED_LAYOUTS.get(layout):
+        models |= {name: files_of(model) for name, model in EXTENSION_MODELS.items()}
     files = {
-        folder / echo.name / name: text
-        for echo in echoes
-        for name, text in LAYOUTS[layout](echo).items()
+        folder / model / name: text for model in models for name, text in models[model].items()
     }
     try:
         for file, text in files.items():
@@ -136,4 +161,4 @@ def write_models(folder: Path, layout: str) -> list[str]:
             file.write_bytes(text.encode())
     except OSError as error:
         raise CannotTest(f"cannot write {error.filename}: {error.strerror}") from None
-    return [echo.name for echo in echoes]
+    return list(models)

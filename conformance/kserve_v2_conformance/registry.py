@@ -20,8 +20,13 @@ class Scope:
     includes: Callable[[Subject], bool]
 
 
-EACH_MODEL = Scope("model", lambda model: True)
+ANY_MODEL = Scope("model", lambda model: True)
+EACH_MODEL = Scope("model for plain requests", lambda model: not model.is_for_extensions)
 ECHO = Scope("echo model", lambda model: model.is_echo)
+
+
+def reference(name: str) -> Scope:
+    return Scope(f"model {name}", lambda model: model.name == name)
 
 
 def echo_of(*datatypes: str) -> Scope:

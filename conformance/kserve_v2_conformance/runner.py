@@ -37,11 +37,7 @@ def run(options: Options, on_check: Callable[[list[Result]], None] | None = None
             if on_check:
                 on_check(results)
         runner.look_for_death()
-    report.unanswered_models = [
-        model.name
-        for model in target.subjects
-        if not any(isinstance(each, tuple) and each[0].ok for each in model.baselines.values())
-    ]
+    report.unanswered_models = [model.name for model in target.subjects if not model.has_answered]
     report.unexpected_passes = known.unexpected_passes()
     report.seconds = time.monotonic() - began
     return report
@@ -59,7 +55,7 @@ class _Runner:
         models = (
             [each for each in subjects if check.scope.includes(each)]
             if check.scope
-            else subjects[:1]
+            else sorted(subjects, key=lambda each: each.is_for_extensions)[:1]
         )
         if reason := self._reason_to_skip(check, models):
             yield Result(check, "", "", SKIPPED, reason)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from kserve_v2_conformance.extension_models import EXTENSION_MODELS
 from kserve_v2_conformance.samples import made_up, varied
 from kserve_v2_conformance.tensors import compare
 from kserve_v2_conformance.verdicts import Failure, Skip, require
@@ -38,6 +39,7 @@ class Subject:
     outputs: list[Spec] = field(default_factory=list)
     versions: list[str] = field(default_factory=list)
     sample: Inference | None = None
+    has_answered: bool = False  # a valid request
     # By encoding: two replies to the plain request, or why there are none.
     baselines: dict[str, tuple[Reply, Reply] | Failure | Skip] = field(default_factory=dict)
 
@@ -52,6 +54,11 @@ class Subject:
     @property
     def is_echo(self) -> bool:
         return self.name.startswith("echo")
+
+    @property
+    def is_for_extensions(self) -> bool:
+        """Such a model needs requests of a special kind, which only its own checks send."""
+        return self.name in EXTENSION_MODELS
 
     @property
     def takes_anything(self) -> bool:

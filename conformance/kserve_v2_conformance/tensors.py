@@ -42,6 +42,10 @@ class Tensor:
     declared_as: str | None = None
     raw: bytes | None = None
 
+    @property
+    def is_in_shared_memory(self) -> bool:
+        return "shared_memory_region" in self.parameters
+
 
 def limits(datatype: str) -> tuple[int, int]:
     bits = 8 * struct.calcsize("<" + DATATYPES[datatype][0])

@@ -64,6 +64,14 @@ class Trial:
     def infer(self, **changes: Any) -> Reply:
         return self.wire.infer(self.request(**changes))
 
+    def ask(self, request: Inference) -> Reply:
+        """A request of the check's own making, which needs no plain one first."""
+        return self.noted(self.wire.infer(request))
+
+    def noted(self, reply: Reply) -> Reply:
+        self.model.has_answered |= reply.ok
+        return reply
+
     def first_input(self) -> Tensor:
         return self.request().inputs[0]
 
@@ -109,7 +117,7 @@ class Trial:
                         how = "may not carry" if encoding == JSON else "cannot carry"
                         raise Skip(f"this encoding {how} {spec.datatype}")
                 request = self.model.request()
-                known[encoding] = self.wire.infer(request), self.wire.infer(request)
+                known[encoding] = self.ask(request), self.wire.infer(request)
             except NoReply as silence:
                 known[encoding] = Skip(f"the plain request gets no reply ({silence.actual})")
                 raise

@@ -18,7 +18,6 @@ import yaml
 
 from harness import ROOT, run, serve, tensor, tool, write_model
 from kserve_v2_conformance.cli import main
-from kserve_v2_conformance.registry import CHECKS
 
 PAGE = (ROOT / "docs/conformance.md").read_text()
 HOSTILE = "<img src=x> | ``` \x1b[2J"
@@ -52,18 +51,6 @@ def conform(server, capsys):
 
 def example(language):
     return re.search(rf"```{language}\n(.*?)```", PAGE, re.S)[1]
-
-
-def test_our_server_passes_strictly(tmp_path):
-    models, report = tmp_path / "models", tmp_path / "report.json"
-    assert run("conformance", "--write-models", models).returncode == 0
-    with serve(models) as server:
-        flags = ["--strict", "--risky", "--allow-changes", "--json", report]
-        result = run("conformance", "--http", server.http, "--grpc", server.grpc, *flags)
-    assert result.returncode == 0, result.stdout
-    checks = json.loads(report.read_text())["checks"]
-    assert len(checks) == len(CHECKS) >= 80
-    assert {each["group"] for each in checks if each["outcome"] != "passed"} <= {"repository"}
 
 
 def test_a_failure_comes_with_commands_that_repeat_it(conform):

@@ -12,9 +12,10 @@ import tritonclient.grpc
 
 from conformance_runner.faulty.faults import FAULTS
 from conformance_runner.faulty.proxy import proxy
-from conformance_runner.faulty.repository import repository_of
+from conformance_runner.serving import EVERY_EXTENSION
 from harness import serve, triton_inputs, write_model
 from kserve_v2_conformance import Options, run
+from kserve_v2_conformance.extension_models import EXTENSION_MODELS
 from kserve_v2_conformance.reference_models import write_models
 from kserve_v2_conformance.registry import CHECKS, ENCODINGS
 from kserve_v2_conformance.results import FAILED, PASSED, outcome_of
@@ -59,22 +60,21 @@ def server(tmp_path_factory):
     write_model(root / "scorer" / "1", SCORER)
     for folder in root.iterdir():
         (folder / "model.toml").write_text('isolation = "thread"')
-    with serve(root) as running:
+    with serve(root, *EVERY_EXTENSION) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def conform(server):
     """Runs checks on a model, through a proxy with that fault or none."""
-    stand_ins = []
-    if "model_repository" not in server.get("/v2").json["extensions"]:
-        stand_ins.append(repository_of(server.get("/v2/models").json["models"]))
 
     def call(model, checks, fault=None):
         layers, settings = ([fault], fault.grpc_options) if fault else ([], ())
-        with proxy(server, *layers, *stand_ins, grpc_options=settings) as front:
+        # The bystanders send plain requests, which a model for extensions does not get.
+        models = [model, "echo_fp32"] if model in EXTENSION_MODELS else [model]
+        with proxy(server, *layers, grpc_options=settings) as front:
             options = Options(http=front.http, grpc=front.grpc, risky=True, allow_changes=True)
-            report = run(replace(options, models=[model], checks=checks))
+            report = run(replace(options, models=models, checks=checks))
         assert not report.aborted
         return report
 

@@ -19,7 +19,17 @@ GROUPS = (
     "binary",
     "batching",
     "tritonclient",
+    "configuration",
+    "statistics",
+    "classification",
+    "model_parameters",
+    "schedule",
+    "sequences",
+    "generate",
+    "streams",
     "repository",
+    "logging",
+    "shared_memory",
     "risky",
 )
 for _group in GROUPS:

@@ -1,12 +1,16 @@
 """The model repository extension."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from kserve_v2_conformance.registry import SHOULD, TRANSPORTS, check, extension_page
-from kserve_v2_conformance.trial import Trial
+from kserve_v2_conformance.trial import NO_SUCH_NAME, Trial
 from kserve_v2_conformance.verdicts import Skip, require
+from kserve_v2_conformance.wires.base import Reply
 
 _repository_check = partial(
     check,
@@ -53,21 +57,65 @@ def index_can_list_only_ready_models(t: Trial) -> None:
     require(not others, "only the state READY", others)
 
 
-@_repository_check(changes=True)
-def model_can_be_unloaded_and_loaded(t: Trial) -> None:
-    """An unloaded model stops being ready, and is ready again when its load call returns."""
-    name = next((each.name for each in t.target.subjects if each.is_echo), t.model.name)
-    unloaded = t.wire.control("unload", name)
-    if unloaded.status in _CONTROL_IS_OFF:
-        raise Skip(f"model control seems to be off ({unloaded!r:.120})")
+def _spare_model(t: Trial) -> Trial:
+    """An echo model if there is one, since nobody else depends on it."""
+    return replace(t, model=next((each for each in t.target.subjects if each.is_echo), t.model))
+
+
+def _control(t: Trial, action: str) -> Reply:
+    reply = t.wire.control(action, t.model.name)
+    if reply.status in _CONTROL_IS_OFF:
+        raise Skip(f"model control seems to be off ({reply!r:.120})")
+    return reply
+
+
+@contextmanager
+def _unloaded(t: Trial) -> Iterator[None]:
+    unloaded = _control(t, "unload")
     try:
         unloaded.succeeded()
         deadline = time.monotonic() + t.target.options.timeout
-        while t.wire.says_yes(reply := t.wire.model_ready(name)):  # Unloading may take a moment.
+        while t.wire.says_yes(reply := t.wire.model_ready(t.model.name)):  # It may take a moment.
             require(time.monotonic() < deadline, "not ready after the unload", reply)
             time.sleep(0.05)
+        yield
     finally:
-        loaded = t.wire.control("load", name)
+        last = t.wire.last_command
+        loaded = t.wire.control("load", t.model.name)
+        t.wire.last_command = last if loaded.ok else loaded.command
     loaded.succeeded()
-    reply = t.wire.model_ready(name)
+
+
+@_repository_check(changes=True)
+def model_can_be_unloaded_and_loaded(t: Trial) -> None:
+    """An unloaded model stops being ready, and is ready again when its load call returns."""
+    t = _spare_model(t)
+    with _unloaded(t):
+        pass
+    reply = t.wire.model_ready(t.model.name)
     require(t.wire.says_yes(reply), "ready after the load", reply)
+
+
+@_repository_check(changes=True)
+def unloaded_model_stays_in_the_index(t: Trial) -> None:
+    """The index still lists an unloaded model, with a state other than READY."""
+    t = _spare_model(t)
+    with _unloaded(t):
+        states = [entry.get("state") for entry in _index(t, False) if entry["name"] == t.model.name]
+        require(states and "READY" not in states, f"{t.model.name!r} listed, not READY", states)
+
+
+@_repository_check(changes=True)
+def loaded_model_can_be_loaded_again(t: Trial) -> None:
+    """Loading a model that is loaded succeeds, and the model answers as before."""
+    t = _spare_model(t)
+    t.baseline()
+    _control(t, "load").succeeded()
+    t.expect_usual_answer(t.infer())
+
+
+@_repository_check(changes=True)
+def unknown_model_cannot_be_loaded(t: Trial) -> None:
+    """Loading a model that is not in the repository fails."""
+    reply = t.wire.control("load", NO_SUCH_NAME)
+    require(not reply.ok, "an error", reply)

@@ -17,7 +17,7 @@ class Progress:
     def __call__(self, results: list[Result]) -> None:
         group = results[0].check.group
         if group != self._group:
-            print(("\n" if self._group else "") + f"{group:14}", end="")
+            print(("\n" if self._group else "") + f"{group:18}", end="")
             self._group = group
         print(_MARKS[outcome_of(results)], end="", flush=True)
 

@@ -1,5 +1,6 @@
 """The wording that the reports share."""
 
+from kserve_v2_conformance.extension_models import EXTENSION_MODELS
 from kserve_v2_conformance.registry import MUST, SHOULD
 from kserve_v2_conformance.results import Report, Result
 
@@ -50,7 +51,6 @@ def notices(report: Report) -> list[str]:
         lines.append(f"The run ended early: {report.aborted}.")
     elif not report.tested_inference:
         lines.append("No inference was tested. If a model needs real inputs, give --sample FILE.")
-    elif report.unanswered_models:
-        names = ", ".join(report.unanswered_models)
+    elif names := ", ".join(n for n in report.unanswered_models if n not in EXTENSION_MODELS):
         lines.append(f"No inference was tested on {names}. Give --sample MODEL=FILE.")
     return lines

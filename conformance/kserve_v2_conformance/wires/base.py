@@ -13,6 +13,10 @@ JSON, BINARY, RAW, TYPED = "json", "binary", "grpc-raw", "grpc-typed"
 HTTP, GRPC = "http", "grpc"
 
 
+class Unsigned(int):
+    """A parameter that gRPC carries as uint64_param."""
+
+
 @dataclass(frozen=True)
 class Inference:
     model: str
@@ -38,6 +42,7 @@ class Reply:
     read_outputs: Callable[["Reply"], list[Tensor]]
     headers: dict[str, str] = field(default_factory=dict)
     binary: bytes = b""  # what follows the JSON
+    body: bytes = b""  # all of REST's
     message: Any = None  # gRPC's own
 
     def __repr__(self) -> str:

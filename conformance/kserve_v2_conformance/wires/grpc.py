@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from google.protobuf.message import DecodeError
 from kserve_v2_conformance.options import CannotTest, Options, read_bytes
 from kserve_v2_conformance.tensors import DATATYPES, Tensor, pack, unpack
 from kserve_v2_conformance.verdicts import Failure, NoReply, Skip, require, shown
-from kserve_v2_conformance.wires.base import GRPC, RAW, Inference, Reply, Wire
+from kserve_v2_conformance.wires.base import GRPC, RAW, Inference, Reply, Unsigned, Wire
 from kserve_v2_conformance.wires.shell import LONGEST_BODY, connection_flags
 
 SERVICE = "inference.GRPCInferenceService"
@@ -21,6 +22,7 @@ _DESCRIPTORS = Path(__file__).with_name("descriptors.binpb")
 _POOL: Any = descriptor_pool.DescriptorPool()
 for _file in descriptor_pb2.FileDescriptorSet.FromString(_DESCRIPTORS.read_bytes()).file:
     _POOL.Add(_file)
+_MOST_STREAMED = 1000
 _CALLERS_FAULT = (
     "INVALID_ARGUMENT",
     "NOT_FOUND",
@@ -31,6 +33,7 @@ _CALLERS_FAULT = (
 _PARAMETER_FIELD = {
     bool: "bool_param",
     int: "int64_param",
+    Unsigned: "uint64_param",
     float: "double_param",
     str: "string_param",
 }
@@ -118,6 +121,8 @@ class GrpcWire(Wire):
             datatype = tensor.declared_as or tensor.datatype
             entry = message.inputs.add(name=tensor.name, datatype=datatype, shape=tensor.shape)
             _fill(entry.parameters, tensor.parameters)
+            if tensor.is_in_shared_memory:
+                continue
             if self.encoding == RAW:
                 raw = pack(tensor.datatype, tensor.values) if tensor.raw is None else tensor.raw
                 message.raw_input_contents.append(raw)
@@ -148,6 +153,27 @@ class GrpcWire(Wire):
             return self._failed(error, command)
         return _reply(_parse(method, payload), command)
 
+    def stream(self, requests: Sequence[Inference], **metadata: str) -> tuple[list[Reply], Reply]:
+        """Sends all on one ModelStreamInfer and closes it: the replies, and how it ended."""
+        method, messages = "ModelStreamInfer", [self.encode(request) for request in requests]
+        command = self.last_command = lambda: self._grpcurl(method, messages, **metadata)
+        stub: Any = self._channel.stream_stream(f"/{SERVICE}/{method}")
+        call = stub(
+            (message.SerializeToString() for message in messages),
+            timeout=self.options.timeout,
+            metadata=(*self._metadata, *metadata.items()),
+        )
+        replies: list[Reply] = []
+        try:
+            for payload in call:
+                require(len(replies) < _MOST_STREAMED, "a stream that ends", "ever more replies")
+                replies.append(_streamed(payload, requests[0].model, command))
+        except grpc.RpcError as error:
+            return replies, self._failed(error, command)
+        finally:
+            call.cancel()
+        return replies, Reply(True, "OK", False, None, None, "", command, _read_outputs)
+
     def _failed(self, error: Any, command: Any) -> Reply:
         code, details = error.code().name, error.details() or ""
         if code == "DEADLINE_EXCEEDED":
@@ -174,7 +200,7 @@ class GrpcWire(Wire):
             return error.code().name not in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
         return True
 
-    def _grpcurl(self, method: str, requests: Sequence[Any]) -> str:
+    def _grpcurl(self, method: str, requests: Sequence[Any], **metadata: str) -> str:
         if sum(request.ByteSize() for request in requests) > LONGEST_BODY:
             return ""
         address, tls = grpc_address(self.options)
@@ -183,6 +209,7 @@ class GrpcWire(Wire):
             ["-protoset", str(_DESCRIPTORS), "-d", data, address, f"{SERVICE}/{method}"]
         )
         flags = connection_flags(self.options, "-H", "-cacert", "-cert", "-key")
+        flags += "".join(f" -H {shlex.quote(': '.join(each))}" for each in metadata.items())
         return f"grpcurl{'' if tls else ' -plaintext'}{flags} {words}"
 
 
@@ -206,19 +233,37 @@ def _reply(message: Any, command: Any) -> Reply:
     )
 
 
+def _streamed(payload: bytes, model: str, command: Any) -> Reply:
+    # In MLServer's dialect, field 1 is the model's name rather than an error.
+    if payload.startswith(message_classes("ModelInfer")[1](model_name=model).SerializeToString()):
+        raise Skip("its ModelStreamInfer is MLServer's, not Triton's")
+    message = _parse("ModelStreamInfer", payload)
+    reply = _reply(message.infer_response, command)
+    if error := message.error_message:
+        return replace(reply, ok=False, status="error_message", error=error, text=error[:400])
+    return reply
+
+
 def _plain(value: Any) -> Any:
     """A message as REST would spell it, less the tensors' contents."""
     if hasattr(value, "DESCRIPTOR"):
         if value.DESCRIPTOR.oneofs_by_name.get("parameter_choice"):
             choice = value.WhichOneof("parameter_choice")
             return choice and getattr(value, choice)
-        names = (field.name for field in value.DESCRIPTOR.fields)
         return {
-            name: _plain(getattr(value, name)) for name in names if not name.endswith("contents")
+            field.name: _named(field, _plain(getattr(value, field.name)))
+            for field in value.DESCRIPTOR.fields
+            if not field.name.endswith("contents")
+            and (not field.has_presence or value.HasField(field.name))
         }
     if hasattr(value, "items"):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if hasattr(value, "extend") else value
+
+
+def _named(field: Any, value: Any) -> Any:
+    known = field.enum_type and type(value) is int and field.enum_type.values_by_number.get(value)
+    return known.name if known else value
 
 
 def _read_outputs(reply: Reply) -> list[Tensor]:

@@ -88,7 +88,9 @@ class HttpWire(Wire):
         for index, tensor in enumerate(request.inputs):
             datatype = tensor.declared_as or tensor.datatype
             entry = {"name": tensor.name, "datatype": datatype, "shape": tensor.shape}
-            if binary:
+            if tensor.is_in_shared_memory:
+                inputs.append(_with_parameters(entry, tensor.parameters))
+            elif binary:
                 size = {"binary_data_size": len(raws[index])}
                 inputs.append(_with_parameters(entry, tensor.parameters | size))
             else:
@@ -239,6 +241,7 @@ def _reply(response: http.client.HTTPResponse, content: bytes, command: Any) -> 
         read_outputs=_read_outputs,
         headers=headers,
         binary=content[cut:],
+        body=content,
     )
 
 

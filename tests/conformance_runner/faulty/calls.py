@@ -30,6 +30,15 @@ INFER = (JSON, BINARY, RAW, TYPED)
 INDEX = ("POST /v2/repository/index", "RepositoryIndex")
 LOAD = ("POST /v2/repository/models/[^/]+/load", "RepositoryModelLoad")
 UNLOAD = ("POST /v2/repository/models/[^/]+/unload", "RepositoryModelUnload")
+CONFIG = (f"GET {_MODEL}/config", "ModelConfig")
+STATISTICS = (f"GET ({_MODEL}|/v2/models)/stats", "ModelStatistics")
+LOGGING = ("(GET|POST) /v2/logging", "LogSettings")
+GENERATE, GENERATE_STREAM = f"POST {_MODEL}/generate", f"POST {_MODEL}/generate_stream"
+STREAM_INFER = "ModelStreamInfer"
+_REGION = "/v2/systemsharedmemory(/region/[^/]+)?"
+REGION_STATUS = (f"GET {_REGION}/status", "SystemSharedMemoryStatus")
+REGISTER = (f"POST {_REGION}/register", "SystemSharedMemoryRegister")
+UNREGISTER = (f"POST {_REGION}/unregister", "SystemSharedMemoryUnregister")
 
 
 class RestMessage:
@@ -147,7 +156,8 @@ class GrpcCall(GrpcMessage):
     @property
     def encoding(self):
         if self.method == "ModelInfer":
-            return RAW if self.body.raw_input_contents else TYPED
+            shared = any("shared_memory_region" in each.parameters for each in self.body.inputs)
+            return RAW if self.body.raw_input_contents or shared else TYPED
         return None
 
     @property

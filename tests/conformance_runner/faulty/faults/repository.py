@@ -1,8 +1,8 @@
-"""An index that misleads, and a load that returns early."""
+"""An index that misleads, and loads that return early or never fail."""
 
 from conformance_runner.faulty.calls import INDEX, LOAD, MODEL_READY
-from conformance_runner.faulty.table import fault, reply_fault
-from kserve_v2_conformance.wires.base import HTTP
+from conformance_runner.faulty.table import error_fault, fault, reply_fault
+from kserve_v2_conformance.wires.base import HTTP, JSON, RAW
 
 
 @reply_fault(INDEX, "index_lists_ready_models")
@@ -25,3 +25,22 @@ def load_returns_before_the_model_is_ready(call):
         call.memory["loading"] = True
         return None
     return call.say(False) if call.memory.pop("loading", False) else None
+
+
+@reply_fault(INDEX, "unloaded_model_stays_in_the_index")
+def index_is_always_of_ready_models(call, reply):
+    call["ready"] = True
+    return call.forward()
+
+
+@fault((*LOAD, JSON, RAW), "loaded_model_can_be_loaded_again")
+def a_reload_leaves_a_gap(call):
+    if any(map(call.is_for, LOAD)):
+        call.memory["loading"] = True
+        return None
+    return call.refuse(503, "still loading") if call.memory.pop("loading", False) else None
+
+
+@error_fault(LOAD, "unknown_model_cannot_be_loaded")
+def every_load_succeeds(call, reply):
+    return call.answer({})
