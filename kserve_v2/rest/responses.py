@@ -36,9 +36,9 @@ def encode_response(
         }
         entries.append(entry)
         if response.output_parameters and name in response.output_parameters:
+            if REGION in response.output_parameters[name]:
+                continue  # Triton's C++ client takes any parameters to mean binary data.
             entry["parameters"] = response.output_parameters[name]
-            if REGION in entry["parameters"]:
-                continue
         if binary_outputs and binary_outputs.get(name, binary_outputs.get(None)):
             binary.append(to_raw(array))
             size = {"binary_data_size": len(binary[-1])}

@@ -118,7 +118,7 @@ def test_bytes_are_prefixed_with_their_lengths(server, segment):
     word = placed(span(7), "word", "BYTES", [1])
     (reply,) = server.post("chatty", word, outputs=output(span(64, 32), "word")).json["outputs"]
     assert bytes(segment.buf[32:40]) == b"\3\0\0\0abc\0"
-    assert "data" not in reply and reply["parameters"]["shared_memory_byte_size"] == 7
+    assert reply == {"name": "word", "datatype": "BYTES", "shape": [1]}
     segment.buf[0] = 200
     assert server.post("chatty", word).status == 400
 
