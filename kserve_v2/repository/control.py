@@ -181,17 +181,25 @@ class Control:
         while True:
             await asyncio.sleep(self._options.repository_poll_secs)
             try:
+                if (first := await asyncio.to_thread(_looks, await self._scan())) == seen:
+                    continue
                 models = await self._scan()
             except Unavailable as error:
                 log.error("%s; the models stay as they are", error)
                 continue
-            before, seen = seen, await asyncio.to_thread(_looks, models)
-            for name in before.keys() - seen.keys():
-                self._loader.spawn(self._unload(name, False))
-            for name, found in models.items() if seen != before else ():
+            second = await asyncio.to_thread(_looks, models)
+            # Files that differ between two looks are being moved or copied, and can wait.
+            for name in sorted(seen.keys() | second.keys()):
+                if (look := second.get(name)) != first.get(name):
+                    continue
+                if look is None:
+                    del seen[name]
+                    self._loader.spawn(self._unload(name, False))
+                    continue
                 # An ensemble may have failed for a step that has been put right.
-                waits = name in self._catalog.absent and any(s.members for s in found.sources)
-                if waits or seen[name] != before.get(name):
+                is_ensemble = any(source.members for source in models[name].sources)
+                if look != seen.get(name) or (is_ensemble and name in self._catalog.absent):
+                    seen[name] = look
                     self._loader.spawn(self._follow(name, models))
 
     async def _follow(self, name: str, models: Mapping[str, Found], again: bool = False) -> str:

@@ -1,5 +1,8 @@
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -277,3 +280,28 @@ def test_an_ensemble_says_which_member_is_at_fault(server, models):
     assert "the weights are missing" in load(server, "e").error
     assert '"nosuch"' in load(server, "lost").error
     assert "hold one another" in load(server, "circle").error
+
+
+def test_a_storm_of_calls_leaves_nothing_behind(server, models, threads):
+    write_copy(models / "a", 2)
+    write_ensemble(models / "e", "a")
+    task = Path(f"/proc/{server.process.pid}/task")
+
+    def workers():
+        return [pid for each in task.glob("*/children") for pid in each.read_text().split()]
+
+    def storm(seed):
+        choose = random.Random(seed).choice
+        for _ in range(5):
+            name = choose("ae")
+            assert (
+                choose([load, partial(unload, unload_dependents=True)])(server, name).status < 500
+            )
+            assert factor(server, name) in (2, "404", "503")
+
+    list(threads.map(storm, range(6)))
+    assert load(server, "e").status == 200 and factor(server, "e") == 2
+    wait_for(lambda: len(workers()) == 1, "the old copies to end")
+    assert unload(server, "e").status == unload(server, "a").status == 200
+    wait_for(lambda: not workers(), "the last copy to end")
+    assert "Traceback" not in server.log
