@@ -39,11 +39,14 @@ class EnsembleScheduler:
         streaming = any(each.signature.streaming for each in members)
         settings = Settings(**source.settings)
         cached = settings.response_cache and not streaming
+        config = ensemble.reported_config
+        if config is not None:
+            config = {**config, "model_transaction_policy": {"decoupled": streaming}}
         self.description = Description(
             Signature("ensemble", ensemble.inputs, ensemble.outputs, streaming=streaming),
             Settings(**{**source.settings, "response_cache": cached}),
             labels=output_labels(ensemble, [each.labels for each in members]),
-            config=ensemble.reported_config,
+            config=config,
         )
         self._runs: set[EnsembleRun] = set()
         # Steps may overtake one another, so the requests of a sequence take turns.

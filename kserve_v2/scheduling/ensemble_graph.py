@@ -62,6 +62,13 @@ def check_members(ensemble: Ensemble, members: Sequence[Signature]) -> None:
     except CycleError as cycle:
         names = listed(ensemble.steps[index].model for index in cycle.args[1])
         raise LoadError(f"the steps wait for one another in a circle: {names}") from None
+    needed = steps_for(ensemble, (spec.name for spec in ensemble.outputs))
+    for step in ensemble.steps:
+        if step not in needed:
+            raise LoadError(
+                f"step {quoted(step.model)} leads to no output of the ensemble, so it would never "
+                "run; use one of its outputs, or remove it"
+            )
 
 
 def _check_names(

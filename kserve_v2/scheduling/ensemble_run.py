@@ -76,7 +76,7 @@ class EnsembleRun:
         self._listener = listener
         self._rows = rows
         self._arrived = monotonic()
-        self._over = self._started = False
+        self._over = self._started = self._advancing = self._has_news = False
         self._unread = 0
         self._nodes: list[_Node] = []
         maker: dict[str, _Node] = {}
@@ -111,6 +111,19 @@ class EnsembleRun:
             self._listener.on_error(error)
 
     def advance(self) -> None:
+        """An ensemble that is a step may call back at once. That waits for this pass to end."""
+        self._has_news = True
+        if self._advancing or not self._started:
+            return
+        self._advancing = True
+        try:
+            while self._has_news:
+                self._has_news = False
+                self._one_pass()
+        finally:
+            self._advancing = False
+
+    def _one_pass(self) -> None:
         """Each node comes after those that feed it, so one pass does all that can be done."""
         node = None
         try:
@@ -161,18 +174,19 @@ class EnsembleRun:
 
     def _answer(self, tensors: Tensors) -> None:
         signature = self._owner.description.signature
-        outputs = {}
-        for name in self.request.outputs:
-            if name in tensors:
-                outputs[name] = _fitted(tensors[name], signature.outputs_by_name[name])
-            elif not signature.streaming:
-                raise ServingError(f"output {quoted(name)}: the step that makes it returned none")
+        outputs = {
+            name: _fitted(tensors[name], signature.outputs_by_name[name])
+            for name in self.request.outputs
+            if name in tensors  # A step may leave an output out.
+        }
         self._unread += 1
         self._respond(outputs, final=not signature.streaming)
 
     def _respond(self, outputs: Tensors | None, final: bool) -> None:
         source, stats = self._owner.source, self._owner.stats
-        response = InferResponse(outputs, {}, {}, final, monotonic() - self._arrived)
+        _, _, id, start, end = self.request.schedule
+        parameters = {"sequence_id": id, "sequence_start": start, "sequence_end": end}
+        response = InferResponse(outputs, parameters, {}, final, monotonic() - self._arrived)
         response.model_name, response.model_version = source.name, source.version
         response.id = self.request.id
         self._listener.on_response(response)
@@ -183,16 +197,17 @@ class EnsembleRun:
     def _let_streams_on(self) -> None:
         """A stream goes no faster than the steps after it, and than the caller."""
         behind = self._unread
-        for node in self._nodes:
-            behind += len(node.calls) * (not node.signature.streaming)
-            if len(node.calls) >= (self._owner.ensemble.max_step_requests or math.inf):
-                behind += sum(map(len, node.feeds.values())) * (not node.signature.streaming)
-        for node in self._nodes if behind < STREAM_WINDOW else ():
+        for node in reversed(self._nodes):
+            if behind >= STREAM_WINDOW:
+                return
             if node.calls:  # Only the first call's replies are being passed on.
                 call = node.calls[0]
-                for _ in range(call.unacknowledged):
+                owed, call.unacknowledged = call.unacknowledged, 0
+                for _ in range(owed):
                     call.handle.acknowledge()
-                call.unacknowledged = 0
+            behind += len(node.calls)
+            if len(node.calls) >= (self._owner.ensemble.max_step_requests or math.inf):
+                behind += sum(map(len, node.feeds.values()))
 
     def _end(self) -> bool:
         if self._over:

@@ -52,7 +52,11 @@ class SequenceScheduler(Scheduler):
                 f"for {self._settings.sequence_idle_ms:g} ms or lost a request; "
                 'begin again with "sequence_start": true'
             )
-        return super().submit(request, listener)
+        job = super().submit(request, listener)
+        for old in self._replaced if request.schedule.sequence_start else ():
+            old._sequences.close(id, monotonic())
+            old._dispatch_soon()
+        return job
 
     @property
     def is_idle(self) -> bool:
@@ -65,8 +69,10 @@ class SequenceScheduler(Scheduler):
 
     def forget(self, job: Job, error: ServingError | None, cancelled: bool) -> None:
         sequence = self._running.pop(job, None)
-        ended = job.request.schedule.sequence_end
-        if sequence and not ended and (cancelled or isinstance(error, TimedOut)):
+        _, _, _, started, ended = job.request.schedule
+        # A start that the model refuses begins nothing, and must not hold a slot.
+        refused = started and error is not None and error.status == InvalidRequest.status
+        if sequence and not ended and (cancelled or refused or isinstance(error, TimedOut)):
             self._fail_soon(self._sequences.break_off(sequence, monotonic()), "lost a request")
         super().forget(job, error, cancelled)
         self._dispatch_soon()

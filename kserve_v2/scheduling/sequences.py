@@ -112,6 +112,12 @@ class SequenceQueue(Generic[E]):
         self._settle(sequence, now)
         return lost
 
+    def close(self, id: int | str, now: float) -> None:
+        """What it has queued still runs, but it takes no more."""
+        if sequence := self._by_id.get(id):
+            sequence.is_open = False
+            self._settle(sequence, now)
+
     def expire(self, now: float) -> float:
         """Drop the sequences that have been idle too long. Returns when the next one will be."""
         while self._idle:

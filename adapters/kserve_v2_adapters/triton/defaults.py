@@ -22,9 +22,8 @@ def fill_in(given: Config) -> Config:
         tuning = config.setdefault("optimization", {})
         for field in ("input_pinned_memory", "output_pinned_memory"):
             tuning.setdefault(field, {"enable": True})
-        config["instance_group"] = with_defaults(
-            {"instance_group": config["instance_group"] or [{}]}
-        )["instance_group"]
+        groups = config["instance_group"] or [{"name": config["name"]}]
+        config["instance_group"] = with_defaults({"instance_group": groups})["instance_group"]
         for index, group in enumerate(config["instance_group"]):
             _fill_in_group(config, group, index)
     return with_defaults(config)

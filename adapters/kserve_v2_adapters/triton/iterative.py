@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from itertools import count
 
+from kserve_v2 import InvalidRequest
 from kserve_v2_adapters.triton.config_file import Config
-from kserve_v2_adapters.triton.pb_utils.requests import IncomingRequest
+from kserve_v2_adapters.triton.pb_utils.requests import SEQUENCE_START, IncomingRequest
 from kserve_v2_adapters.triton.sequences import SequenceInputs
 
 
@@ -28,12 +29,23 @@ class Iterations:
 
     def add(self, requests: list[IncomingRequest]) -> None:
         for request in requests:
+            if not request.sequence_id:
+                number = next(self._ids)
+                request.sequence_id = str(number) if self._inputs.has_text_ids else number
+            try:
+                self._prepare(request, start=True)
+            except InvalidRequest as error:
+                request.fail(error)
+                continue
             self._room.acquire()
-            request.sequence_id = request.sequence_id or next(self._ids)
-            request.set_flags(1)
             with self._arrived:
                 self._waiting.append(request)
                 self._arrived.notify()
+
+    def _prepare(self, request: IncomingRequest, start: bool) -> None:
+        request.is_rescheduled = False
+        request.set_flags(SEQUENCE_START if start else 0)
+        request.replace_inputs(self._inputs.controls(request.sequence_id, start, False))
 
     def _iterate(self) -> None:
         while True:
@@ -46,19 +58,14 @@ class Iterations:
 
     def _step(self, batch: list[IncomingRequest]) -> None:
         try:
-            for request in batch:
-                request.is_rescheduled = False
-                request.replace_inputs(
-                    self._inputs.controls(request.sequence_id, bool(request.flags()), False)
-                )
             self._run(batch)
-        except Exception as error:
+        except BaseException as error:
             for request in batch:
                 request.is_rescheduled = False
                 request.fail(error)
         for request in batch:
             if request.is_rescheduled and not request.is_cancelled():
-                request.set_flags(0)
+                self._prepare(request, start=False)
                 self._waiting.append(request)
             else:
                 self._room.release()

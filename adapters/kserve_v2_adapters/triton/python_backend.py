@@ -44,7 +44,12 @@ class PythonModel(ConfiguredModel):
             config = completed.as_dict()
         self.adopt(config)
         if self.sequence_inputs and self.config["sequence_batching"]["iterative_sequence"]:
+            if self.sequence_inputs.state_inputs:
+                raise LoadError(
+                    "an iterative sequence has no implicit state; keep the state in the model"
+                )
             self._iterations = Iterations(self._run, self.sequence_inputs, self.config)
+        self._overlapping: set[Any] = set()  # The loop alone would not keep these calls alive.
         self._model = kind()
         if not hasattr(self._model, "execute"):
             raise LoadError("TritonPythonModel must define execute(self, requests)")
@@ -70,9 +75,11 @@ class PythonModel(ConfiguredModel):
         result = self._model.execute(list(requests))
         if inspect.iscoroutine(result):
             if self.streaming and not self._iterations:  # These calls overlap.
-                self._on_the_loop(self._finish_later(result, requests))
+                call = self._on_the_loop(self._finish_later(result, requests))
+                self._overlapping.add(call)
+                call.add_done_callback(self._overlapping.discard)
                 return
-            result = self._on_the_loop(result).result()
+            result = self._resolved(result)
         self._deliver(result, requests)
 
     def _deliver(self, responses: Any, requests: list[IncomingRequest]) -> None:
@@ -97,12 +104,17 @@ class PythonModel(ConfiguredModel):
     async def _finish_later(self, call: Coroutine[Any, Any, Any], requests: list[Any]) -> None:
         try:
             self._deliver(await call, requests)
-        except Exception as error:
+        except BaseException as error:  # An exit would stop the loop that all calls share.
             for request in requests:
                 request.fail(error)
 
     def _resolved(self, result: Any) -> Any:
-        return self._on_the_loop(result).result() if inspect.iscoroutine(result) else result
+        if not inspect.iscoroutine(result):
+            return result
+        value, error = self._on_the_loop(_outcome(result)).result()
+        if error:
+            raise error
+        return value
 
     def _on_the_loop(self, work: Coroutine[Any, Any, Any]) -> Any:
         import asyncio  # Only async models pay for this import.
@@ -153,3 +165,11 @@ class PythonModel(ConfiguredModel):
             "model_version": self.path.name,
             "model_name": self.config["name"],
         }
+
+
+async def _outcome(work: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | None]:
+    """Raised inside a task, an exit would stop the loop that all calls share."""
+    try:
+        return await work, None
+    except BaseException as error:
+        return None, error

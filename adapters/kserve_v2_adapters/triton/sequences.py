@@ -29,6 +29,7 @@ class SequenceInputs:
             for entry in batching["control_input"]
             for control in entry["control"]
         ]
+        self.has_text_ids = any(each[2] is Datatype.BYTES for each in self._controls)
         self._first = {
             state["input_name"]: _first_value(state, folder) for state in batching["state"]
         }

@@ -44,7 +44,7 @@ class TritonError:
 
 
 def to_serving_error(error: object) -> ServingError:
-    """Models pass a bare string at times, which Triton takes too."""
+    """A bare string or an exception is taken too."""
     known = error if isinstance(error, TritonError) else TritonError(str(error))
     return ServingError(known.message(), *_MEANINGS[known.code()])
 

@@ -41,10 +41,9 @@ class InferenceRequest:
         self,
         request_id: str = "",
         correlation_id: int | str = 0,
-        *,
-        inputs: Iterable[Tensor],
-        requested_output_names: Iterable[str],
-        model_name: str,
+        inputs: Iterable[Tensor] | None = None,
+        requested_output_names: Iterable[str] | None = None,
+        model_name: str | None = None,
         model_version: int = -1,
         flags: int = 0,
         timeout: int = 0,
@@ -52,6 +51,8 @@ class InferenceRequest:
         trace: InferenceTrace | None = None,
         parameters: dict[str, Any] | str | None = None,
     ) -> None:
+        if inputs is None or requested_output_names is None or model_name is None:
+            raise TypeError("InferenceRequest needs inputs, requested_output_names and model_name")
         self.sequence_id = correlation_id
         self._id = request_id
         self._inputs = tensor_list(inputs, "inputs")
@@ -150,9 +151,8 @@ class IncomingRequest(InferenceRequest):
         self.is_rescheduled = flags == RELEASE_RESCHEDULE
 
     def replace_inputs(self, arrays: Tensors) -> None:
-        self._inputs = [each for each in self._inputs if each.name() not in arrays] + tensors_of(
-            arrays
-        )
+        others = [each for each in self._inputs if each.name() not in arrays]
+        self._inputs = others + tensors_of(arrays)
 
     def answer(self, response: InferenceResponse) -> None:
         try:

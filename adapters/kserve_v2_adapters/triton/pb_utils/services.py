@@ -10,11 +10,15 @@ from kserve_v2_adapters.triton.pb_utils.errors import TritonModelException, as_m
 _log = logging.getLogger("kserve_v2.model")
 
 
-class Logger:
+class _LogLevel:
     INFO, WARNING, ERROR, VERBOSE = logging.INFO, logging.WARNING, logging.ERROR, logging.DEBUG
 
+
+class Logger(_LogLevel):
+    LogLevel = _LogLevel
+
     @staticmethod
-    def log(message: str, level: int = INFO) -> None:
+    def log(message: str, level: int = _LogLevel.INFO) -> None:
         _log.log(level, "%s", message)
 
     @staticmethod

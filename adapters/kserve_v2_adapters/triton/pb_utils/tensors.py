@@ -21,6 +21,8 @@ class Tensor:
         if not isinstance(numpy_array, np.ndarray | np.generic):
             kind = type(numpy_array).__name__
             raise TypeError(f"tensor {name!r} needs a numpy array, not {kind}")
+        if numpy_array.dtype.kind in "cmM":
+            raise TritonModelException(f"tensor {name!r}: no datatype holds {numpy_array.dtype}")
         self._name, self._array = name, np.asarray(numpy_array)
 
     @staticmethod

@@ -1,0 +1,1 @@
+../../direct/1/model.py

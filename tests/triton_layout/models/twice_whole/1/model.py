@@ -1,0 +1,1 @@
+../../twice/1/model.py
