@@ -1,0 +1,1 @@
+"""MLServer's settings, runtimes and command."""
