@@ -40,7 +40,10 @@ def test_tritons_layout_passes(tmp_path, skipped_by):
     write_models(tmp_path / "models", "triton")
     flags = [f"--model-repository={tmp_path / 'models'}", *FREE_PORTS, *LOOPBACK, *EVERY_EXTENSION]
     with launch("tritonserver", *flags) as server:
-        skipped = skipped_by(server, "--risky", "--allow-changes")
+        # Crowds take most of a run's time, and only one of these models merges requests.
+        assert skipped_by(server, "--check=batching", "--model=echo_batched") == {}
+        others = {f"--check={each.group}" for each in CHECKS.values() if each.group != "batching"}
+        skipped = skipped_by(server, *others, "--risky", "--allow-changes")
     # This layout has no BF16 model, and its gRPC replies are always raw, as Triton's are.
     assert set(skipped) == {"bf16_limits", "typed_reply_uses_the_right_field"}
 
