@@ -58,7 +58,7 @@ def _shape_of(spec: TensorSpec, value: Any, batched: bool) -> tuple[int, ...]:
 
 
 def encode_flat(response: InferResponse, dialect: Dialect) -> bytes:
-    document: dict[str, Any] = {"id": response.id} if response.id else {}
+    document: dict[str, Any] = response.parameters | ({"id": response.id} if response.id else {})
     document |= {"model_name": response.model_name, "model_version": response.model_version}
     for name, array in (response.outputs or {}).items():
         data = respell(to_json(name, array), dialect.non_finite)

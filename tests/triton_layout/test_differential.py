@@ -94,6 +94,9 @@ def test_metadata_and_config(ours, triton, model):
     path = f"/v2/models/{model}"
     assert ours.get(path).json == triton.get(path).json
     config = triton.get(f"{path}/config").json
+    for state in config.get("sequence_batching", {}).get("state", ()):
+        for first in state["initial_state"]:  # Only here does Triton write numbers as strings.
+            first["dims"] = list(map(int, first["dims"]))
     assert in_common(ours.get(f"{path}/config").json, config) == config
 
 
