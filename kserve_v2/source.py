@@ -27,7 +27,7 @@ class Ensemble:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     steps: tuple[Step, ...]
-    max_step_requests: int = 0  # at once, for each step of each request; 0 is any number
+    max_step_requests: int = 0  # at once, for each step of each request; 0 is the default
     output_labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     reported_config: Mapping[str, Any] | None = None
 

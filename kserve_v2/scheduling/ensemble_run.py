@@ -4,7 +4,6 @@ A step runs as soon as its tensors exist. One that follows a stream runs once fo
 replies, with the same value of every other tensor, and its own replies keep that order.
 """
 
-import math
 from collections import deque
 from dataclasses import dataclass, field, replace
 from time import monotonic
@@ -21,6 +20,9 @@ from kserve_v2.workers.frames import STREAM_WINDOW
 
 if TYPE_CHECKING:
     from kserve_v2.scheduling.ensemble import EnsembleScheduler
+
+# Without a bound, one fast stream would fill the queue of the next step's model.
+MAX_STEP_REQUESTS = 64
 
 
 @dataclass(eq=False)
@@ -78,6 +80,7 @@ class EnsembleRun:
         self._arrived = monotonic()
         self._over = self._started = self._advancing = self._has_news = False
         self._unread = 0
+        self._most_calls = owner.ensemble.max_step_requests or MAX_STEP_REQUESTS
         self._nodes: list[_Node] = []
         maker: dict[str, _Node] = {}
         for step in [*steps_for(owner.ensemble, request.outputs), None]:
@@ -152,7 +155,7 @@ class EnsembleRun:
         follows_a_stream = any(each.repeats for each in node.feeds)
         if (node.has_run and not follows_a_stream) or not all(node.feeds.values()):
             return None
-        if len(node.calls) >= (self._owner.ensemble.max_step_requests or math.inf):
+        if len(node.calls) >= self._most_calls:
             return None
         node.has_run, tensors = True, dict(self.request.inputs)
         for feeder, made in node.feeds.items():
@@ -206,7 +209,7 @@ class EnsembleRun:
                 for _ in range(owed):
                     call.handle.acknowledge()
             behind += len(node.calls)
-            if len(node.calls) >= (self._owner.ensemble.max_step_requests or math.inf):
+            if len(node.calls) >= self._most_calls:
                 behind += sum(map(len, node.feeds.values()))
 
     def _end(self) -> bool:

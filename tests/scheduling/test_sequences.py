@@ -45,9 +45,11 @@ class World:
 
     def run(self):
         for owner, lane in self.queue.lanes.items():
-            if lane.queue and owner not in self.running:
+            if lane.queue:  # An instance may run several calls at once.
                 batch = [request for request, _, _ in lane.queue.take(self.now)]
-                self.running[owner] = [self.start(request, owner) for request in batch]
+                call = self.running[owner, next(self.names)] = []
+                for request in batch:
+                    call.append(self.start(request, owner))
 
     def start(self, request, owner):
         id = request.schedule.sequence_id
@@ -93,7 +95,7 @@ class World:
 
     def kill_lane(self):
         for owner in list(self.queue.lanes)[:1]:
-            self.running.pop(owner, None)
+            self.running = {key: call for key, call in self.running.items() if key[0] != owner}
             self.lose(self.queue.close_lane(owner))
 
 
@@ -107,7 +109,9 @@ def test_sequences_stay_whole_and_all_ends_empty(seed):
         assert set(world.queue.entries()) == set(world.waiting)
     world.open_lane()
     for _ in range(len(world.waiting) + 3):
-        world.run(), world.finish(), world.finish()
+        world.run()
+        while world.running:
+            world.finish()
         world.now += IDLE
         world.queue.expire(world.now)
     assert world.ran > 50

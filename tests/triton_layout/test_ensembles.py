@@ -130,6 +130,14 @@ def test_a_reader_who_does_not_read_holds_up_nobody_else(ours):
     assert rest == [[2 * i] for i in range(1, 3000)] + [None]
 
 
+def test_a_fast_stream_does_not_overflow_the_queue_of_the_next_step(ours, repository):
+    bounded = "dynamic_batching { default_queue_policy { max_queue_size: 100 } }"
+    add_model(repository, "narrow", like="twice", edit=("dynamic_batching { }", bounded))
+    add_model(repository, "flood", like="count_twice", edit=('"twice_whole"', '"narrow"'))
+    assert control(ours, "load", "flood").status == 200
+    assert streamed(ours, "flood", ints("N", [3000])) == [{"Y": [2 * i]} for i in range(3000)]
+
+
 @pytest.mark.parametrize(
     ("like", "old", "new", "words"),
     [
