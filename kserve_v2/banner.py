@@ -19,12 +19,14 @@ _MOST_VALUES_SHOWN = 200
 _DOORS = {
     "http": "  REST     http://{}  (OpenAPI at /openapi.json)",
     "grpc": "  gRPC     {}",
-    "metrics": "  Metrics  http://{}/metrics",
+    "metrics": "  Metrics  http://{}{}",
 }
 
 
-def addresses(hosts: dict[str, str], ports: dict[str, int]) -> str:
-    return "\n".join(_DOORS[door].format(address(hosts[door], ports[door])) for door in ports)
+def addresses(hosts: dict[str, str], ports: dict[str, int], metrics_path: str | None) -> str:
+    return "\n".join(
+        _DOORS[door].format(address(hosts[door], ports[door]), metrics_path) for door in ports
+    )
 
 
 def ready(catalog: Catalog, host: str, http_port: int | None) -> str:

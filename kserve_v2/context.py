@@ -1,6 +1,6 @@
 """What a model sees of its callers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import parse_qsl
@@ -15,6 +15,7 @@ class ReplyPath(Protocol):
     def send(self, requests: Sequence["Request"], outputs: Any, final: bool) -> None: ...
     def end(self, request: "Request", error: BaseException | None) -> None: ...
     async def drain(self, request: "Request") -> None: ...
+    def follow_ups(self, request: "Request") -> AsyncIterator["Request"]: ...
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,23 @@ class Request:
     __slots__ = (
         "_headers",
         "_path",
-        "_query",
+        "bytes_were_text",
         "cancelled",
+        "http",
         "id",
         "input_parameters",
         "inputs",
         "output_parameters",
         "outputs",
         "parameters",
+        "query_string",
         "response_headers",
+        "response_output_parameters",
         "response_parameters",
         "rows",
         "schedule",
         "sequence",
+        "streaming",
     )
 
     def __init__(
@@ -68,7 +73,7 @@ class Request:
     ) -> None:
         self._path = path
         self._headers = headers
-        self._query = query
+        self.query_string = query
         self.id = id
         self.parameters = parameters
         self.inputs = inputs
@@ -76,7 +81,9 @@ class Request:
         self.input_parameters = input_parameters
         self.output_parameters = output_parameters
         self.rows = rows
-        self.cancelled = False
+        self.cancelled = self.streaming = self.bytes_were_text = False
+        self.http: tuple[str, str] | None = None
+        self.response_output_parameters: dict[str, Parameters] = {}
         self.schedule = UNSCHEDULED
         self.sequence: SequenceState | None = None
         self.response_headers: dict[str, str] = {}
@@ -94,7 +101,7 @@ class Request:
     @property
     def query(self) -> dict[str, str]:
         """The query string. Of a repeated key, the last value counts."""
-        return dict(parse_qsl(_text(self._query), keep_blank_values=True))
+        return dict(parse_qsl(_text(self.query_string), keep_blank_values=True))
 
     def send(self, outputs: Mapping[str, Any], *, final: bool = True) -> None:
         """Answer. Only a streaming model may pass `final=False`, and then send more."""
@@ -111,6 +118,10 @@ class Request:
     async def drain(self) -> None:
         """Wait until a stream's reader has room. Off the event loop, `send` waits by itself."""
         await self._path.drain(self)
+
+    def follow_ups(self) -> AsyncIterator["Request"]:
+        """The later requests of a stream that this one began. They are answered through this."""
+        return self._path.follow_ups(self)
 
 
 def _text(raw: bytes) -> str:

@@ -12,7 +12,7 @@ from kserve_v2.protocol.messages import Parameters, Tensors
 
 _METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 _LABEL_NAME = re.compile(r"(?!__|le$)[a-zA-Z_][a-zA-Z0-9_]*")
-_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
+BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0)
 
 # Takes an answer or an error, and whether it is the last.
 Deliver = Callable[[Any, bool], None]
@@ -167,7 +167,7 @@ class ServerHandle:
         kind: Literal["counter", "gauge", "histogram"],
         description: str = "",
         labels: Mapping[str, str] | None = None,
-        buckets: Sequence[float] = _BUCKETS,
+        buckets: Sequence[float] = BUCKETS,
     ) -> Metric:
         """The series with this name and these labels, made if it is new."""
         pairs = tuple(sorted((str(key), str(value)) for key, value in (labels or {}).items()))

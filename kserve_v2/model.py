@@ -26,14 +26,17 @@ class Model:
     check_inputs: bool = True
     check_outputs: bool = True
     streaming: bool = False  # needs setting only if `execute` is overridden
+    streams_on_request: bool = False  # `execute` streams only where `request.streaming` is true
     mix_parameters: bool = False  # `execute` takes requests whose parameters differ
     platform: str = "python"
     example: Mapping[str, Any] | None = None  # valid inputs, for the start-up message
     # Calls to make before the model is ready: each is a list of requests' inputs.
     warm_up_calls: Sequence[Sequence[Mapping[str, Any]]] = ()
     output_labels: Mapping[str, Sequence[str]] = MappingProxyType({})  # for classification
-    # For adapters: the model configuration to report, and what they read and will not act on.
+    http_routes: Sequence[tuple[str, str]] = ()  # methods and paths that `execute` answers
+    # For adapters: what to report in place of the specs and settings, and what they ignored.
     reported_config: Mapping[str, Any] | None = None
+    reported_metadata: Mapping[str, Any] = MappingProxyType({})
     load_notes: Sequence[str] = ()
 
     # The server sets these before `load`.

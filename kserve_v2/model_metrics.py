@@ -2,13 +2,16 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import TypeAlias
 
+from kserve_v2.handle import BUCKETS
 from kserve_v2.protocol.errors import ServingError
 
 MAX_SERIES = 10_000
+_OBSERVED = ("histogram", "summary")
 _RESERVED = ("kserve_v2_", "nv_inference_", "nv_cache_", "nv_cpu_", "nv_model_")
 
 Labels: TypeAlias = tuple[tuple[str, str], ...]
@@ -33,11 +36,11 @@ class Family:
     def samples(self) -> Iterator[Sample]:
         for pairs, series in self.series.items():
             labels = dict(pairs)
-            if self.kind != "histogram":
+            if self.kind not in _OBSERVED:
                 yield self.name, labels, series.value
                 continue
-            bounds = [*map(repr, series.bounds), "+Inf"]
-            for bound, count in zip(bounds, accumulate(series.counts), strict=True):
+            bounds = [*map(repr, series.bounds), "+Inf"] if self.kind == "histogram" else []
+            for bound, count in zip(bounds, accumulate(series.counts), strict=False):
                 yield f"{self.name}_bucket", labels | {"le": bound}, count
             yield f"{self.name}_count", labels, sum(series.counts)
             yield f"{self.name}_sum", labels, series.value
@@ -73,6 +76,13 @@ class ModelMetrics:
             series.value = value if how == "set" else series.value + value
             if how == "observe":
                 series.counts[bisect_left(series.bounds, value)] += 1
+
+    def record(self, owner: str, name: str, kind: str, labels: Labels, value: float) -> None:
+        """Add to a series of the server's own, or observe in it. It is made if it is new."""
+        if self._find(name, labels) is None:
+            with suppress(ServingError):  # A model has taken the name.
+                self.make(owner, (name, labels), kind, name.replace("_", " "), BUCKETS)
+        self.update((name, labels), "observe" if kind in _OBSERVED else "add", value)
 
     def read(self, key: tuple[str, Labels]) -> float:
         series = self._find(*key)

@@ -1,13 +1,14 @@
 """A server's options: the keyword arguments of `Server`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from kserve_v2.source import Layout
 
 DEFAULT_MAX_REQUEST_BYTES = 64 << 20
 CONTROL_MODES = ("none", "explicit", "poll")
+STREAM_FORMS = ("auto", "triton", "mlserver")
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,17 @@ class Options:
     exit_timeout_secs: float = 30
     allow_client_shm: bool = False
     response_cache_bytes: int = 64 << 20
+    grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
 
     # These have no flag. They are for commands that stand in for another server.
     layout: Layout | None = None  # the only one in which folders are read
     server_name: str = "kserve-v2"
+    server_version: str = ""
+    more_extensions: Sequence[str] = ()
+    root_path: str = ""  # a prefix that a proxy may leave on each path
+    cors: Mapping[str, Any] | None = None  # the arguments of Starlette's CORSMiddleware
+    metrics_path: str | None = "/metrics"
+    http_metrics_prefix: str = ""  # with one, calls are counted by route and by gRPC method
     grpc_host: str | None = None
     metrics_host: str | None = None
     max_grpc_request_bytes: int | None = None

@@ -90,7 +90,7 @@ class Server:
                 ports = [doors.ports.get(door) for door in ("http", "grpc", "metrics")]
                 self.http_port, self.grpc_port, self.metrics_port = ports
                 say(f"kserve-v2 {kserve_v2.__version__}")
-                say(banner.addresses(doors.hosts, doors.ports))
+                say(banner.addresses(doors.hosts, doors.ports, self._options.metrics_path))
                 say(f"Loading {len(names)} model{'' if len(names) == 1 else 's'}")
                 stopped = asyncio.create_task(self._stop.wait())
                 await asyncio.wait([loading, stopped], return_when=asyncio.FIRST_COMPLETED)

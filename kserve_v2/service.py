@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import uuid
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
@@ -22,6 +23,7 @@ from kserve_v2.repository.finder import Finder
 from kserve_v2.repository.loader import Loader
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.scheduling.stats import OTHER, REJECTED
+from kserve_v2.traffic import CountedRequest, Traffic
 
 _EXTENSIONS = (
     "binary_tensor_data",
@@ -35,6 +37,8 @@ _EXTENSIONS = (
     "sequence",
     "statistics",
 )
+# Among a request's headers: the name of another, as it was sent. No real name has a colon.
+SPELLING = b":spelling"
 NO_CUDA_MEMORY = "CUDA shared memory is not supported; use system shared memory, or send the data"
 NO_TRACE = "the trace extension is not supported; Server-Timing and the statistics give the times"
 
@@ -55,6 +59,9 @@ class Service:
         self.stopping = False
         self.catalog = Catalog()
         self.model_metrics = ModelMetrics()
+        self.traffic = None
+        if prefix := options.http_metrics_prefix:
+            self.traffic = Traffic(self.model_metrics, prefix, options.server_name)
         self.shared_memory = SharedMemory(options.allow_client_shm)
         reloads = options.model_control_mode != "none"
         self.loader = Loader(self.catalog, self, options.response_cache_bytes, reloads)
@@ -83,17 +90,22 @@ class Service:
 
     def server_metadata(self) -> dict[str, Any]:
         extensions = [*_EXTENSIONS, *["system_shared_memory"] * self.shared_memory.enabled]
-        name = self.options.server_name
-        return {"name": name, "version": kserve_v2.__version__, "extensions": extensions}
+        return {
+            "name": self.options.server_name,
+            "version": self.options.server_version or kserve_v2.__version__,
+            "extensions": list(dict.fromkeys([*self.options.more_extensions, *extensions])),
+        }
 
     def model_metadata(self, name: str, version: str) -> dict[str, Any]:
-        signature = self.catalog.find(name, version).signature
+        model = self.catalog.find(name, version)
+        signature = model.signature
         return {
             "name": name,
-            "versions": [version] if version else list(self.catalog.serving[name]),
+            "versions": [version] if version else list(filter(None, self.catalog.serving[name])),
             "platform": signature.platform,
             "inputs": [_tensor_metadata(spec) for spec in signature.inputs],
             "outputs": [_tensor_metadata(spec) for spec in signature.outputs],
+            **model.description.metadata,
         }
 
     def statistics(self, name: str, version: str) -> dict[str, Any]:
@@ -125,21 +137,29 @@ class Service:
     def infer(self, name: str, version: str, caller: Caller) -> Handle:
         """Start an inference. It raises if the request is refused; else the caller hears later."""
         model = self.catalog.find(name, version)
+        dialect, counted = model.dialect, None
         listener: Listener = caller
+        if dialect.request_metrics:
+            label = version or ("None" if caller.transport == "http" else "")
+            listener = counted = CountedRequest(self.model_metrics, model, label, caller)
         try:
             if model.signature.streaming and not caller.can_stream:
                 raise _streams(name, "generate_stream, or gRPC's ModelStreamInfer")
             request = caller.decode(model)
-            if request.parameters:
+            if dialect.make_id and not request.id:
+                request.id = str(uuid.uuid4())
+            if request.parameters and not dialect.free_parameters:
                 request.schedule = take_schedule(request.parameters)
             if self._forwarded:
                 self._forward_headers(request, caller.transport)
             if request.elsewhere:
                 self.shared_memory.read_inputs(request)
             if request.output_parameters:
-                listener = OutputFinisher(request, caller, model.description, self.shared_memory)
+                listener = OutputFinisher(request, listener, model.description, self.shared_memory)
             return model.submit(request, listener)
         except Exception as error:
+            if counted:
+                counted.count(failed=True)
             _count_refusal(model, error)
             raise
 
@@ -160,8 +180,10 @@ class Service:
 
     def _forward_headers(self, request: InferRequest, transport: str) -> None:
         if pattern := self._forwarded.get(transport):
+            spelled = {value.lower(): value for name, value in request.headers if name == SPELLING}
+            request.headers = [each for each in request.headers if each[0] != SPELLING]
             for raw_name, value in request.headers:
-                if pattern.search(name := raw_name.decode("latin-1")):
+                if pattern.search(name := spelled.get(raw_name, raw_name).decode("latin-1")):
                     request.parameters[name] = value.decode(errors="replace")
 
 

@@ -4,15 +4,23 @@ import math
 from typing import Any
 
 import numpy as np
+import orjson
 
 from kserve_v2.protocol.datatypes import BY_DTYPE, Array, Datatype, narrow_integers, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
-from kserve_v2.protocol.messages import REGION, InferRequest, InferResponse, Parameters
+from kserve_v2.protocol.messages import (
+    DECLARED_SHAPE,
+    REGION,
+    InferRequest,
+    InferResponse,
+    Parameters,
+)
 from kserve_v2.protocol.tensors import (
     bad_input,
     check_declaration,
     from_raw,
     leave_elsewhere,
+    settle_shape,
     to_raw,
     wrong_count,
 )
@@ -28,7 +36,7 @@ _WIRE_DTYPE = {
 }
 
 
-def decode_request(message: Any) -> tuple[InferRequest, bool]:
+def decode_request(message: Any, loose_shapes: bool = False) -> tuple[InferRequest, bool]:
     """The request, and whether its tensors were typed."""
     request = InferRequest(message.id, read_parameters(message.parameters), {}, (), {}, {}, [])
     request.parameters.pop("binary_data_output", None)
@@ -36,7 +44,11 @@ def decode_request(message: Any) -> tuple[InferRequest, bool]:
     taken = 0  # of the raw entries; an input in shared memory has none
     for entry in entries:
         name = entry.name
-        datatype, shape = check_declaration(name, entry.datatype, entry.shape[:], inputs)
+        given = entry.shape[:]
+        if loose_shapes and not raw and REGION not in entry.parameters:
+            count = sum(len(values) for _, values in entry.contents.ListFields())
+            given = settle_shape(request, name, entry.datatype, given, count)
+        datatype, shape = check_declaration(name, entry.datatype, given, inputs)
         if entry.parameters:
             _keep_parameters(request.input_parameters, entry, "binary_data_size")
             if REGION in request.input_parameters.get(name, ()):
@@ -71,7 +83,7 @@ def _keep_parameters(kept: dict[str, Parameters], entry: Any, rest_only: str) ->
     parameters = read_parameters(entry.parameters)
     parameters.pop(rest_only, None)
     if parameters:
-        kept[entry.name] = parameters
+        kept.setdefault(entry.name, {}).update(parameters)
 
 
 def read_parameters(given: Any) -> Parameters:
@@ -128,7 +140,10 @@ def encode_response(response: InferResponse, typed: bool, message: Any) -> None:
         datatype = BY_DTYPE[array.dtype]
         entry = message.outputs.add(name=name, datatype=datatype, shape=array.shape)
         if response.output_parameters and name in response.output_parameters:
-            write_parameters(response.output_parameters[name], entry.parameters)
+            parameters = dict(response.output_parameters[name])
+            if (declared := parameters.pop(DECLARED_SHAPE, None)) and typed:
+                entry.shape[:] = declared
+            write_parameters(parameters, entry.parameters)
             if REGION in entry.parameters:
                 message.raw_output_contents.extend(() if typed else (b"",))
                 continue
@@ -145,6 +160,8 @@ def write_parameters(parameters: Parameters, target: Any) -> None:
     for key, value in parameters.items():
         if type(value) is int:
             choice = "int64_param" if value < 1 << 63 else "uint64_param"
+        elif type(value) in (list, dict):
+            choice, value = "string_param", orjson.dumps(value).decode()
         else:
             choice = {bool: "bool_param", float: "double_param", str: "string_param"}[type(value)]
         setattr(target[key], choice, value)

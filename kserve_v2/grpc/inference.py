@@ -34,7 +34,7 @@ class GrpcCaller:
         self._size = len(payload)
 
     def decode(self, model: ServedModel) -> InferRequest:
-        request, typed = decode_request(self.message)
+        request, typed = decode_request(self.message, model.dialect.loose_shapes)
         self.message = None  # It holds a second copy of the tensors.
         request.headers, request.deadline = self._rpc.headers, self._rpc.deadline
         request.wire_size = self._size

@@ -8,15 +8,18 @@ from functools import partial
 from typing import Any, NoReturn
 
 from kserve_v2.extensions.configuration import model_config
-from kserve_v2.grpc.codec import read_parameters
+from kserve_v2.grpc.codec import read_parameters, write_parameters
 from kserve_v2.grpc.engine import Methods, Rpc
 from kserve_v2.grpc.inference import model_infer, parse
 from kserve_v2.grpc.streaming import model_stream_infer
-from kserve_v2.protocol.errors import InvalidRequest, NotFound, Unsupported, quoted
-from kserve_v2.protocol.schema import HEALTH, INFERENCE, POOL, message_classes
+from kserve_v2.protocol.errors import InvalidRequest, NotFound, ServingError, Unsupported, quoted
+from kserve_v2.protocol.schema import HEALTH, INFERENCE, POOL, message_class, message_classes
 from kserve_v2.service import NO_CUDA_MEMORY, NO_TRACE, Service
+from kserve_v2.traffic import Traffic
 
 _WATCH_INTERVAL = 0.25
+_SIDES = ("inputs", "outputs")
+_OLDER_REPOSITORY = "inference.model_repository.ModelRepositoryService"
 _LOG_FIELD = {bool: "bool_param", int: "uint32_param", str: "string_param"}
 
 
@@ -44,7 +47,26 @@ def create_methods(service: Service) -> Methods:
     for version in ("v1", "v1alpha"):  # The two differ only in name.
         path = f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
         methods.streaming[path] = _reflect
+    for name in ("RepositoryIndex", "RepositoryModelLoad", "RepositoryModelUnload"):
+        methods.unary[f"/{_OLDER_REPOSITORY}/{name}"] = methods.unary[f"/{INFERENCE}/{name}"]
+    if traffic := service.traffic:
+        for table in (methods.unary, methods.streaming):
+            for path, method in table.items():
+                table[path] = partial(_counted, traffic, path, table is methods.streaming, method)
     return methods
+
+
+async def _counted(traffic: Traffic, path: str, streams: bool, method: Any, *given: Any) -> Any:
+    traffic.grpc_event(path, streams)
+    code = "CANCELLED"
+    try:
+        reply, code = await method(*given), "OK"
+    except Exception as error:
+        code = error.grpc_code if isinstance(error, ServingError) else "INTERNAL"
+        raise
+    finally:
+        traffic.grpc_event(path, streams, code)
+    return reply
 
 
 def _add_protocol(add: Callable[..., None], service: Service) -> None:
@@ -61,7 +83,19 @@ def _add_protocol(add: Callable[..., None], service: Service) -> None:
     add("ServerReady", server_ready)
     add("ServerMetadata", lambda _: service.server_metadata())
     add("ModelReady", model_ready)
-    add("ModelMetadata", lambda request: service.model_metadata(request.name, request.version))
+    add(
+        "ModelMetadata",
+        lambda request: _metadata(service.model_metadata(request.name, request.version)),
+    )
+
+
+def _metadata(described: dict[str, Any]) -> dict[str, Any]:
+    """A model's or a tensor's fields, with their parameters typed."""
+    holder = message_class("inference.ModelMetadataResponse")()
+    given = described.get("parameters") or {}
+    write_parameters({k: v for k, v in given.items() if v is not None}, holder.parameters)
+    tensors = {key: list(map(_metadata, described[key])) for key in _SIDES if key in described}
+    return described | tensors | {"parameters": holder.parameters}
 
 
 def _add_extensions(add: Callable[..., None], service: Service) -> None:
@@ -73,10 +107,11 @@ def _add_extensions(add: Callable[..., None], service: Service) -> None:
     async def index(request: Any) -> dict[str, Any]:
         return {"models": await service.index(request.ready)}
 
-    async def control(action: Callable[..., Any], request: Any) -> None:
+    async def control(action: Callable[..., Any], done: str, request: Any) -> dict[str, Any]:
         # KServe's message has the model's name where Triton's has the repository's.
         name = request.model_name or request.repository_name
         await action(name, read_parameters(request.parameters))
+        return {"model_name": name, done: True}
 
     def log_settings(request: Any) -> dict[str, Any]:
         settings = service.log_settings(read_parameters(request.settings))
@@ -92,8 +127,8 @@ def _add_extensions(add: Callable[..., None], service: Service) -> None:
     add("ModelConfig", config)
     add("ModelStatistics", lambda request: service.statistics(request.name, request.version))
     add("RepositoryIndex", index)
-    add("RepositoryModelLoad", partial(control, service.load))
-    add("RepositoryModelUnload", partial(control, service.unload))
+    add("RepositoryModelLoad", partial(control, service.load, "isLoaded"))
+    add("RepositoryModelUnload", partial(control, service.unload, "isUnloaded"))
     add("LogSettings", log_settings)
     add("TraceSetting", partial(refuse, Unsupported, NO_TRACE))
     add(

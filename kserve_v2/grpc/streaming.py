@@ -1,10 +1,14 @@
-"""Triton's ModelStreamInfer: many requests on one stream, each with any number of replies."""
+"""ModelStreamInfer: many requests on one stream, each with any number of replies.
+
+Triton wraps each reply, and MLServer sends it bare. Neither's clients can read the other's.
+"""
 
 import asyncio
+from functools import partial
 
 from kserve_v2.grpc.codec import encode_response, read_parameters
 from kserve_v2.grpc.engine import Rpc
-from kserve_v2.grpc.inference import GrpcCaller
+from kserve_v2.grpc.inference import GrpcCaller, ModelInferResponse
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse
 from kserve_v2.protocol.schedule import WANTS_END_MARK
@@ -24,12 +28,20 @@ class _StreamCaller(GrpcCaller):
         super().__init__(payload, rpc)
         self.id = self.message.id
         self.wants_end_mark = read_parameters(self.message.parameters).get(WANTS_END_MARK) is True
-        self.model_streams = False
+        self.model_streams = self.takes_the_rest = False
         self.events: asyncio.Queue[InferResponse | ServingError] = asyncio.Queue()
 
     def decode(self, model: ServedModel) -> InferRequest:
-        self.model_streams = model.signature.streaming
-        return super().decode(model)
+        request = super().decode(model)
+        request.streaming = model.signature.streams_on_request
+        self.model_streams = model.signature.streaming or request.streaming
+        if self.takes_the_rest:
+            request.read_more = partial(self._read_more, model)
+        return request
+
+    async def _read_more(self, model: ServedModel) -> InferRequest | None:
+        payload = await self._rpc.read()
+        return None if payload is None else GrpcCaller(payload, self._rpc).decode(model)
 
     def on_response(self, response: InferResponse) -> None:
         self.events.put_nowait(response)
@@ -43,6 +55,7 @@ class _Stream:
         self._service = service
         self._rpc = rpc
         self._errors_end_it = (b"triton_grpc_error", b"true") in rpc.headers
+        self._form = service.options.grpc_stream_form
         self._room = asyncio.Semaphore(MAX_OPEN_REQUESTS)
         self._writing = asyncio.Lock()
         # The last request to each plain model. Clients expect those answers in order.
@@ -53,12 +66,31 @@ class _Stream:
             async with asyncio.TaskGroup() as group:
                 while await self._room.acquire() and (data := await self._rpc.read()) is not None:
                     try:
-                        group.create_task(self._answer(_StreamCaller(data, self._rpc)))
+                        caller = _StreamCaller(data, self._rpc)
                     except InvalidRequest as error:  # It has no id, as an empty message has none.
                         await self._write(_StreamCaller(b"", self._rpc), error)
                         self._room.release()
+                        continue
+                    self._choose_form(caller)
+                    group.create_task(self._answer(caller))
+                    if caller.takes_the_rest:
+                        break
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+
+    def _choose_form(self, caller: _StreamCaller) -> None:
+        """The stream's first model chooses. A bare stream is one call of a model that streams."""
+        if self._form == "triton":
+            return
+        try:
+            model = self._service.catalog.find(
+                caller.message.model_name, caller.message.model_version
+            )
+        except ServingError:
+            return
+        if self._form == "auto":
+            self._form = "mlserver" if model.dialect.bare_stream_replies else "triton"
+        caller.takes_the_rest = self._form == "mlserver" and model.signature.streams_on_request
 
     async def _answer(self, caller: _StreamCaller) -> None:
         name, job, task = caller.message.model_name, None, asyncio.current_task()
@@ -84,20 +116,22 @@ class _Stream:
 
     async def _write(self, caller: _StreamCaller, event: InferResponse | ServingError) -> bool:
         """Returns whether that was the request's last event."""
-        message = StreamResponse()
+        is_bare = self._form == "mlserver"
+        message = ModelInferResponse() if is_bare else StreamResponse()
         if isinstance(event, ServingError):
-            if self._errors_end_it:
+            if self._errors_end_it or is_bare:
                 raise event.copy()
             message.error_message = str(event) or "the model refused the request"
             message.infer_response.id, final = caller.id, True
         elif event.outputs is None and not caller.wants_end_mark:
             return True
         else:
-            encode_response(event, caller.typed, message.infer_response)
+            encode_response(event, caller.typed, message if is_bare else message.infer_response)
             if event.headers:
                 self._rpc.set_reply_headers(event.headers)
             final = event.final
-        message.infer_response.parameters["triton_final_response"].bool_param = final
+        if not is_bare:
+            message.infer_response.parameters["triton_final_response"].bool_param = final
         async with self._writing:
             await self._rpc.write(message.SerializeToString())
         return final

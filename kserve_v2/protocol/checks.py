@@ -9,6 +9,8 @@ from kserve_v2.protocol.tensors import bad_input
 
 def check_request(signature: Signature, request: InferRequest) -> None:
     """Also puts the inputs in the specs' order, and fills in the default outputs."""
+    if signature.only_describes or request.http:
+        return
     if signature.check_inputs and signature.inputs:
         request.inputs = _checked_inputs(signature, request.inputs)
     if not request.outputs:

@@ -16,3 +16,17 @@ class Dialect:
     fixed_delay: bool = False
     # How far a stream may run ahead of its reader, for models that do not expect to be paused.
     stream_buffer_bytes: int = 0
+    # Whether a request with no id gets a UUID.
+    make_id: bool = False
+    # Whether ModelStreamInfer sends bare responses, and ends with a status on an error.
+    bare_stream_replies: bool = False
+    # Whether parameters may be lists and objects, and none of a request's is reserved.
+    free_parameters: bool = False
+    # Whether a shape may hold -1, and that of a BYTES tensor need not match its elements.
+    loose_shapes: bool = False
+    # The `content_type` parameter that tells the model its inputs are a table's columns.
+    columns_content_type: str = ""
+    # Whether it has the `model_infer_request_*` metrics.
+    request_metrics: bool = False
+    # Whether a model's failure is a 400 when it is a stream's first event, and not a 500.
+    failed_stream_is_400: bool = False

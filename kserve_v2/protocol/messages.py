@@ -1,5 +1,6 @@
 """Requests and responses, as they are between the codecs, and who hears of them."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -14,6 +15,8 @@ RawHeaders: TypeAlias = list[tuple[bytes, bytes]]
 
 # A tensor with this parameter has its data in shared memory, and none in the message.
 REGION = "shared_memory_region"
+# Under a dialect with loose shapes: the shape on the wire, where it is not the array's.
+DECLARED_SHAPE = "declared_shape"
 
 
 @dataclass(slots=True)
@@ -31,6 +34,11 @@ class InferRequest:
     schedule: Schedule = UNSCHEDULED
     # The inputs that have yet to be read from shared memory.
     elsewhere: dict[str, tuple[Datatype, tuple[int, ...]]] | None = None
+    bytes_were_text: bool = False
+    streaming: bool = False  # it asks for a stream, of a model that streams on request
+    http: tuple[str, str] | None = None  # the method and path, on a model's own route
+    # Reads the next request of the same stream; None at its end.
+    read_more: "Callable[[], Awaitable[InferRequest | None]] | None" = None
 
 
 @dataclass(slots=True)

@@ -77,6 +77,7 @@ class Signature:
     streaming: bool = False
     check_outputs: bool = True
     mix_parameters: bool = False
+    streams_on_request: bool = False
 
     @cached_property
     def inputs_by_name(self) -> dict[str, TensorSpec]:
@@ -89,3 +90,7 @@ class Signature:
     @cached_property
     def default_outputs(self) -> tuple[str, ...]:
         return tuple(spec.name for spec in self.outputs if spec.default)
+
+    @cached_property
+    def only_describes(self) -> bool:
+        return not self.check_inputs and not self.check_outputs

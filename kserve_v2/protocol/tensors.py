@@ -3,12 +3,13 @@
 import math
 import struct
 from collections.abc import Container
+from typing import Any
 
 import numpy as np
 
 from kserve_v2.protocol.datatypes import BY_NAME, Array, Datatype, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
-from kserve_v2.protocol.messages import InferRequest
+from kserve_v2.protocol.messages import DECLARED_SHAPE, InferRequest
 
 MAX_RANK = 32
 # An empty tensor costs its sender nothing, yet its other sizes still drive loops and allocations.
@@ -45,6 +46,19 @@ def check_declaration(
     if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
         raise bad_input(name, f"shape {shape} is too large, even for an empty tensor")
     return known, tuple(shape)
+
+
+def settle_shape(request: InferRequest, name: str, datatype: Any, shape: Any, count: int) -> Any:
+    """The shape that `count` values really have, under a dialect with loose shapes."""
+    if type(shape) is not list or len(shape) > MAX_RANK or set(map(type, shape)) - {int}:
+        return shape
+    size = math.prod(shape)
+    if shape.count(-1) == 1 and size < 0 and not count % size:
+        return [count // -size if each == -1 else each for each in shape]
+    if datatype == _BYTES and size != count:
+        request.input_parameters.setdefault(name, {})[DECLARED_SHAPE] = shape
+        return [count]
+    return shape
 
 
 def leave_elsewhere(

@@ -64,7 +64,7 @@ class ServedModel:
 
     def submit(self, request: InferRequest, listener: Listener) -> Handle:
         check_request(self.signature, request)
-        if self._cache is None or request.schedule.sequence_id:
+        if self._cache is None or request.schedule.sequence_id or request.streaming or request.http:
             return self.scheduler.submit(request, listener)
         start = monotonic()
         key = self._copy, cache_key(self._cache_keys.of(request), request)

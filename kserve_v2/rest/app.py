@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 import kserve_v2
@@ -13,12 +14,22 @@ from kserve_v2.protocol.errors import ServingError, quoted
 from kserve_v2.rest import extension_routes, schemas
 from kserve_v2.rest.exchange import Exchange, error_reply
 from kserve_v2.rest.generate import add_generate_routes
-from kserve_v2.rest.routing import MODEL, Routes, json_reply, model_of, reply_from
+from kserve_v2.rest.middleware import CountTraffic
+from kserve_v2.rest.model_routes import ModelRoutes
+from kserve_v2.rest.routing import MODEL, Routes, json_reply, model_of, readiness, reply_from
+from kserve_v2.rest.v1 import add_v1_routes
 from kserve_v2.service import Service
 
 
 def create_app(service: Service) -> FastAPI:
     app = _bare_app(title="kserve-v2", version=kserve_v2.__version__)
+    options = service.options
+    app.root_path = options.root_path.rstrip("/")
+    app.router.default = ModelRoutes(service)
+    if options.cors is not None:
+        app.add_middleware(CORSMiddleware, **options.cors)
+    if service.traffic:
+        app.add_middleware(CountTraffic, service.traffic)
     routes = Routes(app)
     app.openapi = routes.document  # type: ignore[method-assign]
 
@@ -29,7 +40,7 @@ def create_app(service: Service) -> FastAPI:
     @routes.add("GET", "/v2/health/ready", schemas.Ready)
     async def server_ready(request: Request) -> Response:
         """200 if every model can serve, and 503 if not."""
-        return _readiness(await service.is_ready(), "the server")
+        return readiness(await service.is_ready(), "the server")
 
     @routes.add("GET", "/v2", schemas.ServerMetadata)
     async def server_metadata(request: Request) -> Response:
@@ -50,7 +61,7 @@ def create_app(service: Service) -> FastAPI:
         """200 if the model can serve, and 503 if not."""
         name, version = model_of(request)
         ready = await service.is_model_ready(name, version)
-        return _readiness(ready, f"model {quoted(name)}", name=name)
+        return readiness(ready, f"model {quoted(name)}", name=name)
 
     @routes.add("POST", MODEL + "/infer", schemas.InferenceResponse, schemas.InferenceRequest)
     async def infer(request: Request) -> Response:
@@ -58,6 +69,8 @@ def create_app(service: Service) -> FastAPI:
         return await _exchange(service, request)
 
     add_generate_routes(routes, service)
+    add_v1_routes(routes, service)
+    _add_metrics(app, service)
     extension_routes.add_repository_routes(routes, service)
     extension_routes.add_memory_routes(routes, service)
     extension_routes.add_logging_routes(routes, service)
@@ -66,12 +79,16 @@ def create_app(service: Service) -> FastAPI:
 
 def create_metrics_app(service: Service) -> FastAPI:
     app = _bare_app(openapi_url=None)
+    _add_metrics(app, service)
+    return app
 
-    @app.get("/metrics")
+
+def _add_metrics(app: FastAPI, service: Service) -> None:
     async def metrics() -> Response:
         return Response(metrics_page(service), media_type=CONTENT_TYPE)
 
-    return app
+    if path := service.options.metrics_path:
+        app.add_api_route(path, metrics, include_in_schema=False)
 
 
 def _bare_app(**options: Any) -> FastAPI:
@@ -91,12 +108,6 @@ async def _on_error(request: Request, error: Exception) -> Response:
     if not isinstance(error, ServingError):  # uvicorn logs it
         error = ServingError("internal error; the server's log has the details")
     return reply_from(*error_reply(error))
-
-
-def _readiness(ready: bool, what: str, **fields: str) -> Response:
-    if ready:
-        return json_reply({**fields, "ready": True})
-    return json_reply({**fields, "ready": False, "error": f"{what} is not ready"}, 503)
 
 
 async def _exchange(service: Service, request: Request) -> Response:

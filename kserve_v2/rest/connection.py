@@ -17,10 +17,11 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from kserve_v2.protocol.errors import InvalidRequest, ServingError
 from kserve_v2.rest.exchange import Exchange, error_reply
 from kserve_v2.rest.stand_ins import BoundedFlow, DirectCycle, ReplyTransport
-from kserve_v2.service import Service
+from kserve_v2.service import SPELLING, Service
 
 MAX_HEAD_BYTES = 1 << 16
 _INFER = re.compile(rb"/v2/models/([^/?#]+)(?:/versions/([^/?#]+))?/infer(?:\?([^#]*))?")
+_ROUTES = ("/v2/models/{name}/infer", "/v2/models/{name}/versions/{version}/infer")
 _JOIN_BELOW = 1 << 16
 _HEAD = b"%b%bcontent-length: %d\r\n\r\n"
 _CLOSE = b"connection: close\r\n"
@@ -34,6 +35,7 @@ def _route(url: bytes) -> tuple[str, str, bytes] | None:
 
 class Connection(HttpToolsProtocol):
     service: ClassVar[Service]
+    _has_cors: ClassVar[bool]
 
     _exchange: Exchange | None = None  # the last direct one, which may still be running
     _reading: Exchange | None = None  # the direct one whose body is arriving
@@ -41,10 +43,14 @@ class Connection(HttpToolsProtocol):
     _head_bytes = 0  # received since the last piece of a body, or end of a request
     _declined_upgrade = False
     _discarding = False
+    _counted: tuple[float, str] | None = None  # when the direct one began, and its route
 
     @classmethod
     def serving(cls, service: Service) -> "type[Connection]":
-        return type(cls.__name__, (cls,), {"service": service})
+        members = {"service": service, "_has_cors": service.options.cors is not None}
+        if service.options.http_header_pattern:
+            members["on_header"] = cls._on_header_keeping_case
+        return type(cls.__name__, (cls,), members)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -76,6 +82,10 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self.url, self.headers, self.expect_100_continue = b"", [], False
 
+    def _on_header_keeping_case(self, name: bytes, value: bytes) -> None:
+        super().on_header(name, value)
+        self.headers.append((SPELLING, name))
+
     def on_headers_complete(self) -> None:
         parser, previous = self.parser, self.cycle
         method = parser.get_method()
@@ -87,12 +97,16 @@ class Connection(HttpToolsProtocol):
             self._declined_upgrade = True
             return
         route = _route(self.url) if method == b"POST" and len(self.url) < 2048 else None
+        if self._has_cors and any(name == b"origin" for name, _ in self.headers):
+            route = None
         if route is None or (previous and not previous.response_complete) or self.flow.write_paused:
             self._hand_to_the_app()
             return
         cycle: Any = DirectCycle(parser.should_keep_alive() and parser.get_http_version() == "1.1")
         self.cycle = self._direct_cycle = cycle
         name, version, query = route
+        if traffic := self.service.traffic:
+            self._counted = traffic.http_began("POST"), _ROUTES[bool(version)]
         exchange = Exchange(self.service, name, version, self.headers, query, self._write)
         self._exchange = self._reading = exchange
         self._in_body, self.headers = True, []  # Trailers must not pass for headers.
@@ -118,6 +132,7 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._exchange:
             self._exchange.cancel()
+            self._count(499)
         for cycle in self._earlier:
             _disconnect(cycle)
         self._idle_timer.cancel()
@@ -147,6 +162,8 @@ class Connection(HttpToolsProtocol):
     def _write(self, status: int, lines: bytes, body: list[bytes]) -> None:
         cycle, transport = self._direct_cycle, self.transport
         cycle.response_started = cycle.response_complete = True
+        if self._counted:
+            self._count(status)
         if transport.is_closing():
             return
         if self._reading and self.expect_100_continue:
@@ -162,6 +179,11 @@ class Connection(HttpToolsProtocol):
         if not cycle.keep_alive:
             self._close()
         self.on_response_complete()
+
+    def _count(self, status: int) -> None:
+        if self._counted and self.service.traffic:
+            (began, route), self._counted = self._counted, None
+            self.service.traffic.http_ended(began, "POST", route, status)
 
     def _refuse(self, error: ServingError) -> None:
         """Nothing more can be parsed. Whole requests before the fault still get their answers."""
@@ -212,7 +234,9 @@ class Connection(HttpToolsProtocol):
         parser = self.parser
         version = parser.get_http_version().encode()
         lines = [b"%b %b HTTP/%b" % (parser.get_method(), self.url, version)]
-        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        lines += [
+            b"%b: %b" % each for each in self.headers if each[0] not in (b"upgrade", SPELLING)
+        ]
         self.parser = httptools.HttpRequestParser(self)
         return b"\r\n".join([*lines, b"", b""])
 

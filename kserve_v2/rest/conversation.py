@@ -43,8 +43,9 @@ class Conversation(Response, ABC):
     def write(self, response: InferResponse) -> bytes: ...
 
     def decode(self, model: ServedModel) -> InferRequest:
-        request = self.read(model)
+        request, self._dialect = self.read(model), model.dialect
         request.headers, request.query = self._scope["headers"], self._scope["query_string"]
+        request.streaming = self._as_events and model.signature.streams_on_request
         return request
 
     def on_response(self, response: InferResponse) -> None:
@@ -77,7 +78,7 @@ class Conversation(Response, ABC):
         if only is None:
             raise self._not_one("no reply")
         lines = b"content-type: %b\r\n%b" % (self.content_type, extra_lines(only[0]))
-        await reply_from(200, lines, [only[1]])(self._scope, _no_more, send)
+        await reply_from(self.status_code, lines, [only[1]])(self._scope, _no_more, send)
 
     async def _send_events(self, send: Send) -> None:
         begun = final = False
@@ -85,6 +86,7 @@ class Conversation(Response, ABC):
             event = await self._events.get()
             if isinstance(event, ServingError):
                 status, lines, final = event.status, b"", True
+                status = 400 if status == 500 and self._dialect.failed_stream_is_400 else status
                 data = orjson.dumps({"error": str(event)})
             else:
                 status, lines, final, data = 200, extra_lines(event[0]), event[0].final, event[1]

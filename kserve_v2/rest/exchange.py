@@ -103,6 +103,7 @@ class Exchange:
             self._header(b"inference-header-content-length"),
             description.signature,
             description.settings.max_batch_size > 0,
+            model.dialect,
         )
         request.headers, request.query, request.wire_size = self._headers, self._query, len(body)
         self._dialect = model.dialect

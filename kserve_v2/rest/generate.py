@@ -21,14 +21,14 @@ class _Generate(Conversation):
     document: dict[str, Any]
 
     def read(self, model: ServedModel) -> InferRequest:
-        document, self.document, self._dialect = self.document, {}, model.dialect
+        document, self.document = self.document, {}
         tensors = document.get("inputs")
         self._flat = not (type(tensors) is list and tensors and type(tensors[0]) is dict)
         if self._flat:
             return decode_flat(
                 document, model.signature, model.description.settings.max_batch_size > 0
             )
-        return decode_document(document, None)[0]
+        return decode_document(document, None, model.dialect)[0]
 
     def write(self, response: InferResponse) -> bytes:
         if self._flat:

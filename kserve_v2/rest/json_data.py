@@ -42,7 +42,7 @@ def from_json(name: str, datatype: Datatype, shape: tuple[int, ...], data: Any) 
     if type(data) is not list:
         data = [data]
     elif data and type(data[0]) is list:
-        data = _flatten(name, shape, data)
+        data = flatten(name, shape, data)
     if len(data) != math.prod(shape):
         raise wrong_count(name, shape, len(data))
     if code := _STRUCT_CODE.get(datatype):
@@ -66,7 +66,7 @@ def nesting_of(data: Any) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-def _flatten(name: str, shape: tuple[int, ...], data: list[Any]) -> list[Any]:
+def flatten(name: str, shape: tuple[int, ...], data: list[Any]) -> list[Any]:
     sizes = [len(data)]
     while data and type(data[0]) is list:
         size = len(data[0])

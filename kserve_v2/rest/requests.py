@@ -4,21 +4,34 @@ import math
 from typing import Any
 
 from kserve_v2.protocol.datatypes import Datatype, object_array
+from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.errors import InvalidRequest, quoted
 from kserve_v2.protocol.messages import REGION, InferRequest, Parameters, Tensors
 from kserve_v2.protocol.specs import Signature
-from kserve_v2.protocol.tensors import bad_input, check_declaration, from_raw, leave_elsewhere
-from kserve_v2.rest.json_data import from_json
+from kserve_v2.protocol.tensors import (
+    bad_input,
+    check_declaration,
+    from_raw,
+    leave_elsewhere,
+    settle_shape,
+)
+from kserve_v2.rest.json_data import from_json, nesting_of
 from kserve_v2.rest.json_text import parse_object
 
 HEADER = "Inference-Header-Content-Length"
 # Whether each output goes back in binary, by name. The key None is for the rest.
 BinaryOutputs = dict[str | None, bool]
 _SCALARS = (str, bool, int, float)
+_MOST_NESTING = 32
+_OWN = Dialect()
 
 
 def decode_request(
-    body: bytes, header_length: bytes | None, signature: Signature, batched: bool
+    body: bytes,
+    header_length: bytes | None,
+    signature: Signature,
+    batched: bool,
+    dialect: Dialect = _OWN,
 ) -> tuple[InferRequest, BinaryOutputs]:
     if header_length is None:
         try:
@@ -27,7 +40,7 @@ def decode_request(
             if b"binary_data_size" not in body:
                 raise
             raise InvalidRequest(f"{error}; binary tensors need the header {HEADER}") from None
-        return decode_document(document, None)
+        return decode_document(document, None, dialect)
     digits = header_length.strip()
     if not digits.isdigit() or len(digits) > 20 or int(digits) > len(body):
         raise InvalidRequest(
@@ -43,42 +56,48 @@ def decode_request(
         document = parse_object(view[:length])
     except InvalidRequest as error:
         raise InvalidRequest(f"{error} (in the {length} bytes that {HEADER} gives)") from None
-    return decode_document(document, view[length:])
+    return decode_document(document, view[length:], dialect)
 
 
 def decode_document(
-    document: dict[str, Any], binary: memoryview | None
+    document: dict[str, Any], binary: memoryview | None, dialect: Dialect
 ) -> tuple[InferRequest, BinaryOutputs]:
     request = InferRequest("", {}, {}, (), {}, {}, [])
     binary_outputs: BinaryOutputs = {}
-    _read_inputs(request, document.get("inputs"), binary)
+    request.bytes_were_text = not binary
+    _read_inputs(request, document.get("inputs"), binary, dialect)
     if len(document) == 1:
         return request, binary_outputs
     if (id := document.get("id")) is not None:
         if type(id) is not str:
             raise InvalidRequest(f'"id" must be a string, got {quoted(id)}')
         request.id = id
-    request.parameters = read_parameters(document, "the request")
+    request.parameters = read_parameters(document, "the request", dialect.free_parameters)
     if "binary_data_output" in request.parameters:
         binary_outputs[None] = _pop_flag(request.parameters, "binary_data_output")
     if (outputs := document.get("outputs")) is not None:
-        _read_outputs(request, outputs, binary_outputs)
+        _read_outputs(request, outputs, binary_outputs, dialect.free_parameters)
     return request, binary_outputs
 
 
-def _read_inputs(request: InferRequest, entries: Any, binary: memoryview | None) -> None:
+def _read_inputs(
+    request: InferRequest, entries: Any, binary: memoryview | None, dialect: Dialect
+) -> None:
     if type(entries) is not list:
         raise InvalidRequest('"inputs" must be a list of {"name", "datatype", "shape", "data"}')
     inputs = request.inputs
     for entry in entries:
         name = _name_of(entry, "inputs")
-        datatype, shape = check_declaration(name, entry.get("datatype"), entry.get("shape"), inputs)
-        data, size = entry.get("data"), None
+        data, size, given = entry.get("data"), None, entry.get("shape")
+        if dialect.loose_shapes and data is not None:
+            count = math.prod(nesting_of(data))
+            given = settle_shape(request, name, entry.get("datatype"), given, count)
+        datatype, shape = check_declaration(name, entry.get("datatype"), given, inputs)
         if "parameters" in entry:
-            parameters = read_parameters(entry, f"input {quoted(name)}")
+            parameters = read_parameters(entry, f"input {quoted(name)}", dialect.free_parameters)
             size = parameters.pop("binary_data_size", None)
             if parameters:
-                request.input_parameters[name] = parameters
+                request.input_parameters.setdefault(name, {}).update(parameters)
             if REGION in parameters:
                 leave_elsewhere(request, name, datatype, shape, data is not None or bool(size))
                 continue
@@ -106,14 +125,16 @@ def _read_inputs(request: InferRequest, entries: Any, binary: memoryview | None)
         )
 
 
-def _read_outputs(request: InferRequest, entries: Any, binary_outputs: BinaryOutputs) -> None:
+def _read_outputs(
+    request: InferRequest, entries: Any, binary_outputs: BinaryOutputs, nested: bool
+) -> None:
     if type(entries) is not list:
         raise InvalidRequest('"outputs" must be a list of {"name"}')
     names: dict[str, None] = {}
     for entry in entries:
         name = _name_of(entry, "outputs")
         names[name] = None
-        parameters = read_parameters(entry, f"output {quoted(name)}")
+        parameters = read_parameters(entry, f"output {quoted(name)}", nested)
         if "binary_data" in parameters:
             binary_outputs[name] = _pop_flag(parameters, "binary_data")
         if parameters:
@@ -128,7 +149,7 @@ def _name_of(entry: Any, field: str) -> str:
     return name
 
 
-def read_parameters(holder: dict[str, Any], owner: str) -> Parameters:
+def read_parameters(holder: dict[str, Any], owner: str, nested: bool = False) -> Parameters:
     """Those set to null count as absent."""
     given = holder.get("parameters")
     if given is None:
@@ -137,12 +158,20 @@ def read_parameters(holder: dict[str, Any], owner: str) -> Parameters:
         raise InvalidRequest(f'"parameters" of {owner} must be an object, got {quoted(given)}')
     parameters = {key: value for key, value in given.items() if value is not None}
     for key, value in parameters.items():
-        if type(value) not in _SCALARS:
+        if type(value) not in _SCALARS and not (nested and _is_shallow(value)):
             raise InvalidRequest(
                 f"parameter {quoted(key)} of {owner} must be a string, a number or a boolean, "
                 f"got {quoted(value)}"
             )
     return parameters
+
+
+def _is_shallow(value: Any) -> bool:
+    level = [value]
+    for _ in range(_MOST_NESTING):
+        groups = [each.values() if type(each) is dict else each for each in level]
+        level = [each for group in groups for each in group if type(each) in (list, dict)]
+    return not level
 
 
 def _pop_flag(parameters: Parameters, key: str) -> bool:

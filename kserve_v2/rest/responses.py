@@ -6,7 +6,7 @@ import orjson
 
 from kserve_v2.protocol.datatypes import NAME_OF
 from kserve_v2.protocol.dialect import Dialect
-from kserve_v2.protocol.messages import REGION, InferResponse
+from kserve_v2.protocol.messages import DECLARED_SHAPE, REGION, InferResponse
 from kserve_v2.protocol.tensors import to_raw
 from kserve_v2.rest.json_data import MISREAD_FP32, respell, to_json
 from kserve_v2.rest.requests import BinaryOutputs
@@ -18,10 +18,9 @@ def encode_response(
     response: InferResponse, binary_outputs: BinaryOutputs, dialect: Dialect
 ) -> tuple[bytes, list[bytes]]:
     """The JSON, and the binary tensors that follow it."""
-    document: dict[str, Any] = {
-        "model_name": response.model_name,
-        "model_version": response.model_version,
-    }
+    document: dict[str, Any] = {"model_name": response.model_name}
+    if response.model_version:
+        document["model_version"] = response.model_version
     if response.id:
         document["id"] = response.id
     if response.parameters:
@@ -38,9 +37,13 @@ def encode_response(
         if response.output_parameters and name in response.output_parameters:
             if REGION in response.output_parameters[name]:
                 continue  # Triton's C++ client takes any parameters to mean binary data.
-            entry["parameters"] = response.output_parameters[name]
+            parameters = dict(response.output_parameters[name])
+            entry["shape"] = parameters.pop(DECLARED_SHAPE, array.shape)
+            if parameters:
+                entry["parameters"] = parameters
         if binary_outputs and binary_outputs.get(name, binary_outputs.get(None)):
             binary.append(to_raw(array))
+            entry["shape"] = array.shape
             size = {"binary_data_size": len(binary[-1])}
             entry["parameters"] = entry.get("parameters", {}) | size
         else:

@@ -112,8 +112,19 @@ def reply_from(status: int, lines: bytes, body: list[bytes]) -> Response:
     return reply
 
 
+def readiness(ready: bool, what: str, **fields: str) -> Response:
+    if ready:
+        return json_reply({**fields, "ready": True})
+    return json_reply({**fields, "ready": False, "error": f"{what} is not ready"}, 503)
+
+
 async def read_object(request: Request, service: Service) -> dict[str, Any]:
     """The JSON body. An empty one is an empty object."""
+    body = await read_body(request, service)
+    return {} if not body or body.isspace() else parse_object(body)
+
+
+async def read_body(request: Request, service: Service) -> bytes:
     limit, body = service.max_request_bytes, bytearray()
     if int(request.headers.get("content-length", 0)) > limit:
         raise TooLarge(limit)
@@ -121,7 +132,5 @@ async def read_object(request: Request, service: Service) -> dict[str, Any]:
         body += chunk
         if len(body) > limit:
             raise TooLarge(limit)
-    if not body.strip():
-        return {}
     coding = request.headers.get("content-encoding", "").encode("latin-1")
-    return parse_object(inflate(bytes(body), coding, limit))
+    return inflate(bytes(body), coding, limit) if body else b""

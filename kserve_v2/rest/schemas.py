@@ -84,7 +84,7 @@ class InferenceRequest(BaseModel):
 
 class InferenceResponse(BaseModel):
     model_name: str
-    model_version: str
+    model_version: str | None = None
     id: str | None = None
     parameters: Parameters | None = None
     outputs: list[Tensor]
@@ -154,3 +154,19 @@ class LogChanges(BaseModel, extra="forbid"):
 
 class LogSettings(LogChanges):
     log_file: str
+
+
+class Alive(BaseModel):
+    status: str
+
+
+class Instances(BaseModel):
+    """One of `instances` and `inputs` is needed."""
+
+    instances: list[Any] | None = Field(None, description="Rows: lists, or objects by input name.")
+    inputs: list[Any] | dict[str, Any] | None = Field(None, description="Rows, or whole tensors.")
+    parameters: Parameters | None = None
+
+
+class Predictions(BaseModel):
+    predictions: Any

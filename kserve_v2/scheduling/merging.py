@@ -63,7 +63,7 @@ def rejoin(pieces: list[InferResponse]) -> InferResponse:
                 "send no more rows than the model's max_batch_size",
             )
         outputs[name] = np.concatenate(arrays)
-    joined.outputs = outputs
+    joined.outputs, joined.output_parameters = outputs, pieces[0].output_parameters
     for piece in pieces:
         joined.parameters |= piece.parameters
         joined.headers |= piece.headers

@@ -177,6 +177,8 @@ class Scheduler:
 
     def _count_rows(self, request: InferRequest) -> int:
         """0 for a request that runs whole and alone."""
+        if request.streaming:
+            return 0
         try:
             rows = count_rows(request.inputs)
         except InvalidRequest:

@@ -3,16 +3,19 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from kserve_v2.context import Request, SequenceState, wanted_outputs
+from kserve_v2.handle import Line, Replies
 from kserve_v2.protocol.datatypes import Array, object_array
+from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.errors import ServingError, TimedOut
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.outputs import check_rows, conform_outputs
 from kserve_v2.protocol.schedule import Schedule
+from kserve_v2.protocol.specs import Signature
 from kserve_v2.protocol.tensors import bad_input
 from kserve_v2.workers.description import Description
 from kserve_v2.workers.extras import clean_headers, clean_parameters
@@ -21,6 +24,7 @@ from kserve_v2.workers.link import Link
 
 log = logging.getLogger("kserve_v2")
 _UNBATCHED = slice(None)
+_ANY_OUTPUTS = Signature("", (), ())
 _LEAST_REPLY_BYTES = 1024  # what a reply costs to hold, apart from its tensors
 # A model that does not expect to be paused may be serving other callers on the same thread.
 FULL_BUFFER_SECONDS = 60
@@ -41,7 +45,8 @@ class Workplace:
 
     link: Link
     description: Description
-    stream_buffer_bytes: int
+    line: Line
+    dialect: Dialect
     loop_thread: int | None = None
     open: dict[int, OpenRequest] = field(default_factory=dict)
     # By slot: the sequence's serial number, and its state.
@@ -51,8 +56,9 @@ class Workplace:
 class Call:
     """Sends `(replies, returned)`.
 
-    A reply is `(ticket, outputs, parameters, headers, final, error)`. `returned` is None until the
-    model's method has ended, and then `(call id, error)`. An error is a ServingError's arguments.
+    A reply is `(ticket, outputs, extras, final, error)`, whose extras are None, or the parameters,
+    the headers and the outputs' parameters. `returned` is None until the model's method has ended,
+    and then `(call id, error)`. An error is a ServingError's arguments.
     """
 
     def __init__(self, place: Workplace, call_id: int) -> None:
@@ -67,7 +73,8 @@ class Call:
         self._waiters: list[Callable[[], object]] = []
         self._replies: list[tuple[Any, ...]] = []
         # A plain model's small replies go in one message, when the call returns.
-        self._holding = not self._signature.streaming
+        self._streams = self._signature.streaming
+        self._holding = not self._streams
 
     @property
     def is_wanted(self) -> bool:
@@ -77,15 +84,21 @@ class Call:
         """Build the requests. One whose text cannot be decoded fails here, alone."""
         texts = [spec.name for spec in self._signature.inputs if spec.text]
         start = 0
-        for ticket, (id, parameters, packed, rows, schedule, *rest) in enumerate(entries, self.id):
+        for ticket, (id, parameters, packed, rows, as_text, unusual, *rest) in enumerate(
+            entries, self.id
+        ):
             inputs = unpack(packed, blobs)
             span = slice(start, start + rows) if rows else _UNBATCHED
             request = OpenRequest(self, id, parameters, inputs, *rest, span)  # type: ignore[call-arg]
             request.call, request.ticket, request.closed = self, ticket, False
-            if self._signature.streaming:
-                request.unread, request.unread_bytes = deque(), 0
-            if schedule:
-                self._schedule(request, *schedule)
+            request.bytes_were_text = as_text
+            if unusual:
+                schedule, seat, request.streaming, request.http = unusual
+                self._schedule(request, schedule, seat)
+                if request.streaming:  # Such a request has its call to itself.
+                    self._streams, self._holding = True, False
+            if self._streams:
+                request.streaming, request.unread, request.unread_bytes = True, deque(), 0
             self._open[ticket] = request
             try:
                 if texts:
@@ -107,10 +120,12 @@ class Call:
 
     def send(self, requests: Sequence[Request], outputs: Any, final: bool) -> None:
         """Check the outputs once, and give each request its share."""
-        if not final and not self._signature.streaming:
+        if not final and not self._streams:
             raise RuntimeError("only a streaming model can send several replies")
         senders = cast(Sequence[OpenRequest], requests)
-        tensors = conform_outputs(self._signature, outputs, wanted_outputs(senders))
+        tensors = conform_outputs(
+            _ANY_OUTPUTS if senders[0].http else self._signature, outputs, wanted_outputs(senders)
+        )
         first, last = senders[0].rows, senders[-1].rows
         if first is not _UNBATCHED and self._rows_matter(senders):
             check_rows(tensors, last.stop - first.start)
@@ -132,13 +147,12 @@ class Call:
 
     def _rows_matter(self, senders: Sequence[Request]) -> bool:
         """Even a model whose outputs are not checked needs the right rows, to be cut or joined."""
-        signature = self._signature
         is_cut = len(senders) > 1 or self._settings.oversize == "split"
-        return not signature.streaming and (signature.check_outputs or is_cut)
+        return not self._streams and (self._signature.check_outputs or is_cut)
 
     def end(self, request: Request, error: BaseException | None) -> None:
         sender = cast(OpenRequest, request)
-        if error is None and not self._signature.streaming:
+        if error is None and not self._streams:
             error = ServingError("the model ended the request without an answer")
         with self._lock:
             if error is None:
@@ -183,9 +197,18 @@ class Call:
             await room.wait()
             room.clear()
 
+    async def follow_ups(self, request: Request) -> AsyncIterator[Request]:
+        ticket = cast(OpenRequest, request).ticket
+        while fields := await anext(Replies(self._place.line, "next request", ticket), None):
+            follow_up = Request(
+                self, **fields, headers=request._headers, query=b"", rows=_UNBATCHED
+            )
+            follow_up.streaming = True
+            yield follow_up
+
     def _wait_for_credit(self, request: OpenRequest) -> None:
         room = threading.Event()
-        patience = FULL_BUFFER_SECONDS if self._place.stream_buffer_bytes else None
+        patience = FULL_BUFFER_SECONDS if self._place.dialect.stream_buffer_bytes else None
         while self._must_wait(request, room.set):
             if not room.wait(patience):
                 self.end(request, TimedOut(f"the stream was not read for {patience} seconds"))
@@ -197,7 +220,7 @@ class Call:
         with self._lock:
             if sender.cancelled or sender.closed or len(sender.unread) < STREAM_WINDOW:
                 return False
-            if sender.unread_bytes < self._place.stream_buffer_bytes:
+            if sender.unread_bytes < self._place.dialect.stream_buffer_bytes:
                 return False
             self._waiters.append(wake)
             return True
@@ -216,23 +239,36 @@ class Call:
             raise RuntimeError("this request has already had its final reply")
         if request.cancelled:
             return
-        parameters, headers = request.response_parameters, request.response_headers
         try:
-            parameters = clean_parameters(parameters) if parameters else {}
-            headers = clean_headers(headers) if headers else {}
+            extras = self._extras(request)
         except ServingError as error:
             self._fail(request, error)
             request.closed, request.cancelled = False, True  # The model may not know to stop.
             return
-        self._replies.append((request.ticket, packed, parameters, headers, final, None))
+        self._replies.append((request.ticket, packed, extras, final, None))
         if final:
             request.closed = True
             del self._open[request.ticket]
 
+    def _extras(self, request: Request) -> tuple[Any, ...] | None:
+        of_outputs, headers = request.response_output_parameters, request.response_headers
+        if not (request.response_parameters or headers or of_outputs):
+            return None
+        nested = self._place.dialect.free_parameters
+        return (
+            clean_parameters(request.response_parameters, nested),
+            clean_headers(headers),
+            {
+                str(name): clean_parameters(each, nested)
+                for name, each in of_outputs.items()
+                if each
+            },
+        )
+
     def _fail(self, request: OpenRequest, error: BaseException) -> None:
         if self._open.pop(request.ticket, None):
             request.closed = True
-            self._replies.append((request.ticket, None, None, None, True, self._report(error)))
+            self._replies.append((request.ticket, None, None, True, self._report(error)))
 
     def _flush(self, blobs: Sequence[Array] = (), returned: Any = None) -> None:
         replies, self._replies = self._replies, []

@@ -14,6 +14,7 @@ from kserve_v2.protocol.outputs import conform_outputs
 from kserve_v2.protocol.specs import Signature, TensorSpec
 from kserve_v2.settings import ASYNC_CONCURRENCY, KEYS, Settings, check_settings
 from kserve_v2.source import ModelSource
+from kserve_v2.workers.extras import as_json
 from kserve_v2.workers.frames import pack, unpack
 
 
@@ -27,6 +28,8 @@ class Description:
     config: Mapping[str, Any] | None = None
     notes: tuple[str, ...] = ()
     reports_ready: bool = False
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    http_routes: tuple[tuple[str, str], ...] = ()
 
     def to_plain(self) -> tuple[Any, list[Any]]:
         """A message and its blobs."""
@@ -65,10 +68,13 @@ def describe(model: Model, source: ModelSource) -> Description:
         streaming=bool(model.streaming) or generates,
         check_outputs=bool(model.check_outputs),
         mix_parameters=bool(model.mix_parameters),
+        streams_on_request=bool(model.streams_on_request),
     )
     unmerged = signature.mix_parameters or any(spec.ragged for spec in signature.inputs)
-    if unmerged and not _overrides(model, "execute"):
-        raise LoadError("ragged inputs and mix_parameters need execute(self, requests)")
+    if (unmerged or model.http_routes) and not _overrides(model, "execute"):
+        raise LoadError(
+            "ragged inputs, mix_parameters and http_routes need execute(self, requests)"
+        )
     is_async = runs_on_a_loop(model)
     values = {key: _plain(getattr(model, key)) for key in KEYS if hasattr(model, key)}
     values.pop("isolation", None)  # settled before any of the model's code ran
@@ -80,7 +86,7 @@ def describe(model: Model, source: ModelSource) -> Description:
     if isinstance(source.adapter, Model):
         # There is only the one object, so its instances are threads that share it.
         values["max_concurrency"] = values.get("max_concurrency", 1) * values.pop("instances", 1)
-    if values["max_batch_size"]:
+    if values["max_batch_size"] and not signature.only_describes:
         _check_batchable(signature)
     if values.get("response_cache") and (signature.streaming or values.get("sequences")):
         raise LoadError("streams and sequences cannot be cached; turn the response cache off")
@@ -93,6 +99,8 @@ def describe(model: Model, source: ModelSource) -> Description:
         model.reported_config,
         tuple(map(str, model.load_notes)),
         _overrides(model, "report_ready"),
+        as_json(dict(model.reported_metadata)),
+        tuple((str(method).upper(), str(path)) for method, path in model.http_routes),
     )
 
 

@@ -1,7 +1,7 @@
 """The front process's side of what a model asks of it through `self.server`."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from kserve_v2.model_metrics import ModelMetrics
@@ -55,8 +55,15 @@ class _Errand:
 class Errands:
     """Those of one worker. A message is `(kind, number, payload)`."""
 
-    def __init__(self, desk: Desk, model_name: str, send: Send) -> None:
+    def __init__(
+        self,
+        desk: Desk,
+        model_name: str,
+        send: Send,
+        request_of: Callable[[int], InferRequest | None],
+    ) -> None:
         self._desk = desk
+        self._request_of = request_of
         self._model_name = model_name
         self._send = send
         self._running: dict[int, _Errand] = {}
@@ -97,10 +104,21 @@ class Errands:
         elif kind == "read metric":
             errand.answer(desk.model_metrics.read(payload))
         else:
-            action = {"is ready": self._is_ready, "load": desk.load, "unload": desk.unload}[kind]
-            task = asyncio.create_task(_answer_when_done(errand, action(*payload)))  # type: ignore[operator]
+            task = asyncio.create_task(self._run(errand, kind, payload))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
+
+    async def _run(self, errand: _Errand, kind: str, payload: Any) -> None:
+        try:
+            if kind == "next request":
+                await self._read_more(errand, self._request_of(payload))
+            elif kind == "is ready":
+                errand.answer(await self._is_ready(*payload))
+            else:
+                await (self._desk.load if kind == "load" else self._desk.unload)(*payload)
+                errand.answer(True)
+        except Exception as error:
+            errand.on_error(as_serving_error(error))
 
     async def _is_ready(self, name: str, version: str) -> bool:
         try:
@@ -108,9 +126,11 @@ class Errands:
         except NotFound:
             return False
 
-
-async def _answer_when_done(errand: _Errand, work: Coroutine[Any, Any, bool | None]) -> None:
-    try:
-        errand.answer(await work is not False)
-    except Exception as error:
-        errand.on_error(as_serving_error(error))
+    async def _read_more(self, errand: _Errand, first: InferRequest | None) -> None:
+        if first is None or first.read_more is None or (request := await first.read_more()) is None:
+            errand.answer(None)
+            return
+        blobs: list[Array] = []
+        keys = ("id", "parameters", "outputs", "input_parameters", "output_parameters")
+        fields = {key: getattr(request, key) for key in keys}
+        errand.answer(fields | {"inputs": pack(request.inputs, blobs)}, blobs=blobs)

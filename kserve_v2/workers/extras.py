@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+import orjson
 
 from kserve_v2.protocol.errors import ServingError, quoted
 from kserve_v2.protocol.messages import Parameters
@@ -44,7 +45,19 @@ def clean_headers(headers: Mapping[Any, Any]) -> dict[str, str]:
     return cleaned
 
 
-def clean_parameters(parameters: Mapping[Any, Any]) -> Parameters:
+def as_json(value: Any) -> Any:
+    """The value as JSON would bring it back. Raises TypeError if JSON cannot hold it."""
+    return orjson.loads(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def clean_parameters(parameters: Mapping[Any, Any], nested: bool = False) -> Parameters:
+    if nested:
+        try:
+            return {
+                key: each for key, each in as_json(dict(parameters)).items() if each is not None
+            }
+        except TypeError as error:
+            raise ServingError(f"the response's parameters must fit in JSON: {error}") from None
     cleaned = {}
     for name, given in parameters.items():
         value = given.item() if isinstance(given, np.generic) else given

@@ -114,7 +114,7 @@ class Instance:
                 os.close(arena)
         self._work = Channel(framer, lambda *frame: self._loaded.set_result(frame))
         self._control = Channel(Framer(), self._on_control)
-        self._errands = Errands(desk, source.name, self._control.send)
+        self._errands = Errands(desk, source.name, self._control.send, self._request_of)
 
     async def load(self) -> None:
         """Wait until the model has loaded. Raises LoadError if it does not."""
@@ -156,14 +156,17 @@ class Instance:
             self._tasks[ticket] = task
             call.rows += task.rows or 1
             request = task.request
-            schedule = request.schedule
+            unusual = None
+            if request.schedule is not UNSCHEDULED or request.streaming or request.http:
+                unusual = tuple(request.schedule), task.seat, request.streaming, request.http
             entries.append(
                 (
                     request.id,
                     request.parameters,
                     pack(task.inputs, blobs),
                     task.rows,
-                    None if schedule is UNSCHEDULED else (tuple(schedule), task.seat),
+                    request.bytes_were_text,
+                    unusual,
                     request.outputs,
                     request.input_parameters,
                     request.output_parameters,
@@ -242,6 +245,9 @@ class Instance:
         if self._host.can_be_killed:
             await asyncio.wait([self._host.ended])
 
+    def _request_of(self, ticket: int) -> InferRequest | None:
+        return self._tasks[ticket].request if ticket in self._tasks else None
+
     def _on_control(self, message: Any, blobs: list[Any]) -> None:
         kind, number, payload = message
         if kind != PROBE:
@@ -261,7 +267,7 @@ class Instance:
             self.busy -= 1
             raised = returned[1]
             self._forget_if_over(call)
-        for ticket, packed, parameters, headers, final, error in replies:
+        for ticket, packed, extras, final, error in replies:
             task = self._tasks.get(ticket)
             if task is None or task.call is None:
                 continue
@@ -276,7 +282,8 @@ class Instance:
                 continue
             self.has_answered = True
             outputs = None if packed is None else unpack(packed, blobs)
-            task.respond(InferResponse(outputs, parameters, headers, final, seconds))
+            parameters, headers, of_outputs = extras or ({}, {}, None)
+            task.respond(InferResponse(outputs, parameters, headers, final, seconds, of_outputs))
         if raised:
             assert call is not None
             self.owner.call_raised(self._release_all(call), ServingError(*raised), call.size > 1)

@@ -57,6 +57,8 @@ class WorkerLine:
             value = ServingError(*error)
         elif type(value) is tuple:
             value = Reply(unpack(value[0], blobs), value[1], value[2], final)
+        elif type(value) is dict:  # a follow-up request
+            value["inputs"] = unpack(value["inputs"], blobs)
         deliver(value, final)
 
     def close(self) -> None:

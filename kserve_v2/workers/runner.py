@@ -72,10 +72,12 @@ class Runner:
             log.debug("the model failed to load", exc_info=error)
             self._link.send(explain(error, source))
             return False
-        settings, buffer_bytes = description.settings, source.dialect.stream_buffer_bytes
+        settings = description.settings
         room = settings.instances * settings.max_concurrency
         self._line.can_call_itself = room > 1 or description.signature.streaming
-        self._place = Workplace(self._link, description, buffer_bytes, open=self._open)
+        self._place = Workplace(
+            self._link, description, self._line, source.dialect, open=self._open
+        )
         self._link.send(*description.to_plain())
         return True
 

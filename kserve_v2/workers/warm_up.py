@@ -1,6 +1,6 @@
 """Runs a model's warm-up calls, before it is ready."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from queue import SimpleQueue
 from typing import Any
 
@@ -42,3 +42,6 @@ class WarmUp:
 
     async def drain(self, request: Request) -> None:
         pass
+
+    def follow_ups(self, request: Request) -> AsyncIterator[Request]:
+        raise LoadError("a warm-up request is not a stream")

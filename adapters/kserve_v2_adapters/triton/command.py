@@ -114,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
     add("http-header-forward-pattern", pattern, "")
     add("grpc-header-forward-pattern", pattern, "")
     add("allow-client-shm", boolean, False)
-    add("id", str, "kserve-v2", "the server's name in its metadata")
+    add("id", str, "triton", "the server's name in its metadata")
     add("log-verbose", verbosity, 0, dest="log_verbose_level")
     for level in ("info", "warning", "error"):
         add(f"log-{level}", boolean, True)

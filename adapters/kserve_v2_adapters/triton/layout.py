@@ -21,7 +21,11 @@ from kserve_v2_adapters.triton.defaults import fill_in
 from kserve_v2_adapters.triton.rules import check_complete, check_supported
 
 DIALECT = Dialect(
-    non_finite="tokens", always_raw=True, fixed_delay=True, stream_buffer_bytes=32 << 20
+    non_finite="tokens",
+    always_raw=True,
+    fixed_delay=True,
+    stream_buffer_bytes=32 << 20,
+    failed_stream_is_400=True,
 )
 _VERSION = re.compile(r"0|[1-9][0-9]*")
 _ONLY_TRITONS = [file for each in BACKENDS.values() if not each.adapter for file in each.files]

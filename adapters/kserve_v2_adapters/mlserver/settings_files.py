@@ -1,0 +1,144 @@
+"""Reads `settings.json` and `model-settings.json`, and the variables that stand behind them."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from kserve_v2 import LoadError
+from kserve_v2.plugins import read_text
+
+Values: TypeAlias = dict[str, Any]
+SERVER_FILE, MODEL_FILE = "settings.json", "model-settings.json"
+
+SERVER_KEYS: dict[str, type] = {
+    **dict.fromkeys(("http_port", "grpc_port", "metrics_port", "parallel_workers"), int),
+    **dict.fromkeys(("host", "root_path", "server_name", "server_version", "tracing_server"), str),
+    **dict.fromkeys(("metrics_endpoint", "metrics_rest_server_prefix"), str),
+    **dict.fromkeys(("load_models_at_startup", "debug", "use_structured_logging"), bool),
+    **dict.fromkeys(("cache_enabled", "kafka_enabled"), bool),
+    "grpc_max_message_length": int,
+    "model_repository_implementation": str,
+    "extensions": list,
+    "cors_settings": dict,
+}
+MODEL_KEYS: dict[str, type] = {
+    **dict.fromkeys(("name", "implementation", "platform"), str),
+    **dict.fromkeys(("inputs", "outputs", "versions"), list),
+    "max_batch_size": int,
+    "max_batch_time": float,
+    "cache_enabled": bool,
+    "parameters": dict,
+}
+PARAMETER_KEYS: dict[str, type] = {
+    **dict.fromkeys(("uri", "version", "content_type", "format"), str),
+    **dict.fromkeys(("environment_tarball", "environment_path"), str),
+    "extra": dict,
+}
+_TRUTH = dict.fromkeys(("true", "1", "yes", "on", "t", "y"), True)
+_TRUTH |= dict.fromkeys(("false", "0", "no", "off", "f", "n"), False)
+_WANTED = {
+    int: "a whole number from 0",
+    float: "a number from 0",
+    bool: "true or false",
+    str: "text in quotes",
+    list: "a JSON list",
+    dict: "a JSON object",
+}
+
+
+def environment() -> dict[str, str]:
+    """The variables by upper-case name, over those of a `.env` in the working directory."""
+    lines = read_text(Path(".env")).split("\n") if Path(".env").is_file() else []
+    found = (re.fullmatch(r"\s*(?:export\s+)?(\w+)\s*=\s*(.*?)\s*", line) for line in lines)
+    from_file = {match[1]: _unquoted(match[2]) for match in found if match}
+    return {name.upper(): value for name, value in (from_file | dict(os.environ)).items()}
+
+
+def _unquoted(value: str) -> str:
+    quoted = re.match(r"""(["'])(.*)\1\s*(#.*)?$""", value)
+    return quoted[2] if quoted else re.sub(r"\s+#.*", "", value)
+
+
+def server_settings(folder: Path, variables: Mapping[str, str]) -> Values:
+    file = folder / SERVER_FILE
+    given = _Document(file).values(SERVER_KEYS) if file.is_file() else {}
+    return _from_variables("MLSERVER_", SERVER_KEYS, variables) | given
+
+
+def model_settings(file: Path | None, variables: Mapping[str, str]) -> Values:
+    """Unknown keys are kept, for runtimes that read them."""
+    settings = _from_variables("MLSERVER_MODEL_", MODEL_KEYS, variables)
+    parameters = _from_variables("MLSERVER_MODEL_", PARAMETER_KEYS, variables)
+    if file:
+        document = _Document(file)
+        settings |= _without_nulls(document.values(MODEL_KEYS))
+        parameters |= _without_nulls(
+            document.values(PARAMETER_KEYS, settings.get("parameters", {}))
+        )
+        for side in ("inputs", "outputs"):
+            for tensor in settings.get(side, ()):
+                if not isinstance(tensor, dict) or not {"name", "datatype", "shape"} <= set(tensor):
+                    raise document.fault(side, "a list of objects with name, datatype and shape")
+    return settings | {"parameters": parameters}
+
+
+class _Document:
+    def __init__(self, file: Path) -> None:
+        self._file, self._text = file, read_text(file)
+        try:
+            self._top = json.loads(self._text)
+        except json.JSONDecodeError as error:
+            raise LoadError(f"{file}, line {error.lineno}: not valid JSON: {error.msg}") from None
+        if not isinstance(self._top, dict):
+            raise LoadError(f"{file}, line 1: it must hold a JSON object")
+
+    def values(self, known: Mapping[str, type], given: Values | None = None) -> Values:
+        values = dict(self._top if given is None else given)
+        for key in known.keys() & values.keys():
+            try:
+                values[key] = None if values[key] is None else _as(known[key], values[key])
+            except ValueError:
+                raise self.fault(
+                    key, f"{_WANTED[known[key]]}, not {json.dumps(values[key])}"
+                ) from None
+        return values
+
+    def fault(self, key: str, wanted: str) -> LoadError:
+        line = self._text.count("\n", 0, max(self._text.find(f'"{key}"'), 0)) + 1
+        return LoadError(f'{self._file}, line {line}: "{key}" must be {wanted}')
+
+
+def _without_nulls(values: Values) -> Values:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _from_variables(prefix: str, known: Mapping[str, type], variables: Mapping[str, str]) -> Values:
+    values = {}
+    for key, kind in known.items():
+        name = prefix + key.upper()
+        text = variables.get(name, "")
+        # Platforms pass empty variables for "not set". Kubernetes adds tcp:// ones for Services.
+        if text and not (kind is int and text.startswith("tcp://")):
+            try:
+                values[key] = _as(kind, json.loads(text) if kind in (list, dict) else text)
+            except ValueError:
+                raise LoadError(f"{name} must be {_WANTED[kind]}, not {text!r}") from None
+    return values
+
+
+def _as(kind: type, value: Any) -> Any:
+    """As leniently as MLServer reads it: "8" is a number, and "true" is true."""
+    if kind is bool and str(value).lower() in _TRUTH:
+        return _TRUTH[str(value).lower()]
+    if kind in (int, float) and type(value) in (str, int, float):
+        number = float(value)
+        if 0 <= number < float("inf") and (kind is float or number.is_integer()):
+            return kind(number)
+    elif kind is str and type(value) is int:
+        return str(value)
+    elif type(value) is kind:
+        return value
+    raise ValueError(value)
