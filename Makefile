@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+KSERVE := $(VENV)/kserve
+KSERVE_PINS := tests/deployment/kserve_side/requirements.txt
 
-.PHONY: demo test lint proto bench constraints
+.PHONY: demo test kserve-client lint proto bench constraints
 
 # Serve the examples. FLAGS go to the server: make demo FLAGS=--http-port=9000
 demo: $(VENV)/.demo
@@ -10,7 +12,10 @@ demo: $(VENV)/.demo
 	$(BIN)/kserve-v2 serve examples $(FLAGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(FLAGS)
+	PATH="$$PATH:$(abspath $(KSERVE))/bin" $(BIN)/pytest -n 2 --dist loadfile $(FLAGS)
+
+# KServe's own clients, for tests/deployment. Their pins clash with ours.
+kserve-client: $(KSERVE)/.done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -29,6 +34,8 @@ bench: $(VENV)/.dev
 constraints:
 	uv pip compile -q --upgrade --universal --python-version 3.11 --no-header --no-annotate \
 		--no-emit-package kserve-v2 requirements-dev.txt -o constraints.txt
+	echo kserve==0.21.0 | uv pip compile -q --upgrade --universal --python-version 3.11 \
+		--no-header --no-annotate - -o $(KSERVE_PINS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -41,4 +48,10 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -r requirements-dev.txt
+	@touch $@
+
+$(KSERVE)/.done: $(KSERVE_PINS) | $(BIN)/python
+	$(PYTHON) -m venv $(KSERVE)
+	$(KSERVE)/bin/python -m pip install -q -r $(KSERVE_PINS)
+	ln -sf python $(KSERVE)/bin/kserve-python
 	@touch $@

@@ -114,18 +114,18 @@ class Metric:
     def set(self, value: float) -> None:
         self._update("set", value, ("gauge",))
 
-    def observe(self, value: float) -> None:
-        self._update("observe", value, ("histogram",))
+    def observe(self, value: float, times: int = 1) -> None:
+        self._update("observe", value, ("histogram",), int(times))
 
     def value(self) -> float:
         if self._kind == "histogram":
             raise ValueError("a histogram has no one value")
         return float(next(Replies(self._line, "read metric", self._series)))
 
-    def _update(self, how: str, value: float, kinds: tuple[str, ...]) -> None:
+    def _update(self, how: str, value: float, kinds: tuple[str, ...], times: int = 1) -> None:
         if self._kind not in kinds:
             raise ValueError(f"{how} is for a {' or a '.join(kinds)}, not a {self._kind}")
-        self._line.tell("update metric", 0, (self._series, how, float(value)))
+        self._line.tell("update metric", 0, (self._series, how, float(value), times))
 
 
 class ServerHandle:

@@ -71,11 +71,11 @@ class ModelMetrics:
         family.series[labels].owners.add(owner)
         self.families[name] = family
 
-    def update(self, key: tuple[str, Labels], how: str, value: float) -> None:
+    def update(self, key: tuple[str, Labels], how: str, value: float, times: int = 1) -> None:
         if series := self._find(*key):
-            series.value = value if how == "set" else series.value + value
+            series.value = value if how == "set" else series.value + value * times
             if how == "observe":
-                series.counts[bisect_left(series.bounds, value)] += 1
+                series.counts[bisect_left(series.bounds, value)] += times
 
     def record(self, owner: str, name: str, kind: str, labels: Labels, value: float) -> None:
         """Add to a series of the server's own, or observe in it. It is made if it is new."""

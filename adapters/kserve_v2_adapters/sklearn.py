@@ -57,7 +57,7 @@ class SklearnModel(Model):
         }
 
     def _call(self, method: str, inputs: Tensors) -> Array:
-        return _as_array(method, self.table.call(getattr(self.estimator, method), inputs))
+        return as_array(method, self.table.call(getattr(self.estimator, method), inputs))
 
     def _methods(self) -> list[str]:
         methods = [name for name in METHODS if callable(getattr(self.estimator, name, None))]
@@ -102,7 +102,7 @@ class SklearnModel(Model):
             return np.zeros((1, 1))
         classes = getattr(self.estimator, "classes_", None)
         if classes is not None:
-            return _as_array(method, classes[0] if isinstance(classes, list) else classes)
+            return as_array(method, classes[0] if isinstance(classes, list) else classes)
         from sklearn.base import ClusterMixin, DensityMixin, OutlierMixin
 
         last = getattr(self.estimator, "_final_estimator", self.estimator)
@@ -110,7 +110,7 @@ class SklearnModel(Model):
         return np.zeros(1, np.int64 if gives_indices else np.float64)
 
 
-def _as_array(method: str, result: Any) -> Array:
+def as_array(method: str, result: Any) -> Array:
     if hasattr(result, "toarray"):
         if math.prod(result.shape) > _MOST_DENSE_ELEMENTS:
             raise InvalidRequest(
