@@ -7,6 +7,7 @@ from pathlib import Path
 from kserve_v2.protocol.errors import LoadError, quoted, suggestion
 
 _BY_CONTENT = "starts."
+_BY_MARKERS = "holds."
 _HEAD_BYTES = 512
 
 
@@ -22,12 +23,25 @@ class Adapters:
             for name in self._targets
             if name.startswith(_BY_CONTENT)
         }
+        self._markers = {
+            name: name.removeprefix(_BY_MARKERS).split("+")
+            for name in sorted(self._targets)
+            if name.startswith(_BY_MARKERS)
+        }
 
     def named(self, name: str) -> str:
         if name not in self._targets:
-            hint = suggestion(name, sorted(self._targets.keys() - {*self.endings, *self._openings}))
+            claims = {*self.endings, *self._openings, *self._markers}
+            hint = suggestion(name, sorted(self._targets.keys() - claims))
             raise LoadError(f"no adapter named {quoted(name)} is installed; {hint}")
         return self._targets[name]
+
+    def for_folder(self, folder: Path) -> str | None:
+        """The adapter whose marker files are all there. It reads the folder as a whole."""
+        for name, markers in self._markers.items():
+            if all((folder / marker).is_file() for marker in markers):
+                return self._targets[name]
+        return None
 
     def for_file(self, file: Path) -> str | None:
         """Content comes before the ending: libraries share endings, or use those of any text."""

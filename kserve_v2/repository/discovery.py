@@ -21,7 +21,10 @@ class OwnLayout:
         self.expected = "model.{" + ",".join(e[1:] for e in self._adapters.endings) + "}"
 
     def is_model(self, folder: Path) -> bool:
-        return _is_marked(folder) or any(map(_is_marked, _version_folders(folder)))
+        return any(
+            _is_marked(each) or self._adapters.for_folder(each)
+            for each in (folder, *_version_folders(folder))
+        )
 
     def read_file(self, file: Path, name: str) -> ModelSource:
         toml = read_model_toml(file.parent) if file.stem == "model" else ModelToml()
@@ -37,6 +40,8 @@ class OwnLayout:
             if (folder / FILE_NAME).exists():
                 raise LoadError(f"{folder} has no {self.expected}; add it, or name an adapter")
             return []
+        if own_file == folder:
+            raise LoadError(f"{folder} holds a model beside version folders; move it into one")
         if own_file and own_file.stem == "model":
             raise LoadError(f"{own_file} lies beside version folders; move it into one of them")
         sources = []
@@ -52,6 +57,9 @@ class OwnLayout:
         files = [file for file in _visible(folder) if file.is_file() and file.name != FILE_NAME]
         named = [file for file in files if file.stem == "model"]
         chosen = self._adapters.named(toml.adapter) if toml.adapter else None
+        whole = self._adapters.for_folder(folder)
+        if whole and (chosen == whole or not (chosen or _is_our_code(folder / "model.py"))):
+            return folder
         claimed = [
             file
             for file in files
@@ -78,7 +86,8 @@ class OwnLayout:
     ) -> ModelSource:
         check_name(name)
         adapters = self._adapters
-        adapter = adapters.named(toml.adapter) if toml.adapter else adapters.for_file(file)
+        find = adapters.for_folder if file.is_dir() else adapters.for_file
+        adapter = adapters.named(toml.adapter) if toml.adapter else find(file)
         if adapter is None:
             raise LoadError(
                 f"no adapter reads {file}; the installed ones read {', '.join(adapters.endings)}, "
@@ -102,6 +111,11 @@ def _is_version(folder: Path) -> bool:
 def _version_folders(folder: Path) -> list[Path]:
     found = (entry for entry in _visible(folder) if _is_version(entry) and entry.is_dir())
     return sorted(found, key=lambda entry: int(entry.name))
+
+
+def _is_our_code(file: Path) -> bool:
+    """A saved folder may hold a model.py of its framework's own."""
+    return file.is_file() and b"kserve_v2" in file.read_bytes()
 
 
 def _is_marked(folder: Path) -> bool:
