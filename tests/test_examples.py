@@ -51,9 +51,11 @@ def test_digits_reads_digits(demo):
 def embed_alone(texts):
     """By onnxruntime, a text at a time and with no padding."""
     session = onnxruntime.InferenceSession(hf_hub_download(MINILM, "onnx/model.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
     for text in texts:
-        ids = np.array([tokenizer.encode(text, padding=None, truncation=None).ids])
+        ids = np.array([tokenizer.encode(text).ids])
         feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         mean = session.run(None, feed)[0][0].mean(axis=0)
         yield mean / np.linalg.norm(mean)

@@ -1,6 +1,6 @@
 """Sentence embeddings from all-MiniLM-L6-v2: text in, 384 numbers of unit length out.
 
-    pip install onnxruntime huggingface_hub "tokenizers>=1"
+    pip install onnxruntime huggingface_hub "tokenizers<1"
     kserve-v2 serve examples/_embeddings --name embeddings
 
 The first start downloads about 90 MB. The underscore keeps this folder out of the demo.
@@ -9,7 +9,7 @@ The first start downloads about 90 MB. The underscore keeps this folder out of t
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 from kserve_v2 import Context, Model, TensorSpec
 
@@ -24,10 +24,9 @@ class Embeddings(Model):
     example = {"text": ["A cat sat on the mat."]}
 
     def load(self) -> None:
-        tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        tokenizer.padding = Padding()  # to the longest text of each batch
-        tokenizer.truncation = Truncation(MOST_TOKENS)
-        self.tokenizer = tokenizer.compile()
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+        self.tokenizer.enable_padding()  # to the longest text of each batch
+        self.tokenizer.enable_truncation(MOST_TOKENS)
         # Not the quantised file: its answers would depend on the rest of the batch.
         weights = hf_hub_download(REPOSITORY, "onnx/model.onnx")
         self.session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
