@@ -147,7 +147,9 @@ def test_the_openapi_document_describes_routes_that_answer(server):
             names.append(operation["operationId"])
             declared = [each["name"] for each in operation.get("parameters", [])]
             assert declared == re.findall(r"{(\w+)}", path)
-            if re.search("load$|_stream$|:predict|/region/", path):  # These need more than an empty body.
+            if re.search(
+                "load$|_stream$|:predict|/region/", path
+            ):  # These need more than an empty body.
                 continue
             url = path.format(name="versioned", version="1")
             reply = server.request(method.upper(), url, {"inputs": []} if "infer" in path else {})
