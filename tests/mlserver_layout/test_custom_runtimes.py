@@ -4,7 +4,7 @@ import uuid
 import grpc
 import pytest
 
-from harness import run, tensor
+from harness import run, tensor, wait_for
 from mlserver_layout.custom import body, lay_out, tagged, text
 from mlserver_layout.peer import WIRES, answer, comparable, start_ours, stream
 
@@ -189,11 +189,11 @@ def test_the_runtime_sees_its_artifact_nested_parameters_and_an_id(server):
 
 
 def test_logged_values_reach_the_metrics_page(server):
-    def total_after_a_call():
-        server.post("by-hand", X, tensor("y", "INT8", [1]))
-        return server.metric("inputs_seen_sum", model_name="by-hand", model_version="")
+    def at_most(bound):
+        return server.metric("inputs_seen_bucket", model_name="by-hand", model_version="", le=bound)
 
-    assert -total_after_a_call() + total_after_a_call() == 2
+    assert server.post("by-hand", *(tensor(name, "INT8", [1]) for name in "abcdefg")).status == 200
+    wait_for(lambda: at_most("7.5") - at_most("5.0") == 1, "the seven inputs to be counted", 20)
 
 
 def test_metadata_comes_from_the_settings_and_from_load(server):
@@ -207,7 +207,7 @@ def test_metadata_comes_from_the_settings_and_from_load(server):
 
 def test_a_handler_gets_its_path_query_and_body(server):
     reply = server.request("POST", "/orders/north?times=3", {"count": 2})
-    assert (reply.status, reply.json) == (200, {"count": 6})
+    assert (reply.status, reply.json) == (200, {"count": 6, "note": None})
     reply = server.request("POST", "/sums", body(X), JSON)
     assert reply.data == {"sum": [3]}
 
@@ -241,6 +241,7 @@ def words_of(replies):
 def test_rest_streams_a_reply_for_each_yield(server, route):
     replies = stream(server, "words", [text("a b c") | {"id": "s"}], route=route)
     assert (words_of(replies), [each["id"] for each in replies]) == (["a", "b", "c"], ["s"] * 3)
+    assert replies[-1]["parameters"]["headers"]["Ce-Id"] == "s"
 
 
 @pytest.mark.parametrize("wire", WIRES[1:])

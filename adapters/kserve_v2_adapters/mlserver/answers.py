@@ -35,7 +35,7 @@ class Answer:
             raise ServingError(f"the runtime must give an InferenceResponse, not {kind}")
         parameters = _plain(response.parameters)
         headers = parameters.pop("headers", {})
-        answer = cls({}, {}, parameters, {k.lower(): str(v) for k, v in headers.items()})
+        answer = cls({}, {}, parameters, {name: str(value) for name, value in headers.items()})
         for output in response.outputs:
             answer._add(output)
         return answer
@@ -54,9 +54,13 @@ class Answer:
         rows: slice | None = None,
         final: bool = True,
     ) -> None:
+        headers = self.headers | headers
         request.response_parameters = self.parameters
+        if request.streaming and request.bytes_were_text:
+            # HTTP's headers have left by the second event, so each event has its own.
+            request.response_parameters = self.parameters | {"headers": headers}
         request.response_output_parameters = self.tensor_parameters
-        request.response_headers = self.headers | headers
+        request.response_headers = {name.lower(): value for name, value in headers.items()}
         tensors = self.tensors
         if rows is not None:
             tensors = {name: array[rows] for name, array in tensors.items()}

@@ -19,7 +19,6 @@ class CloudEvents:
             if namespace := _NAMESPACE_FILE.read_text().strip():
                 self._shared["Ce-Namespace"] = namespace
                 self._shared["Ce-Source"] += f".{namespace}"
-        self._shared_lower = {name.lower(): value for name, value in self._shared.items()}
 
     def for_request(self, id: str) -> dict[str, str]:
         kind = "io.seldon.serving.inference.request"
@@ -27,4 +26,4 @@ class CloudEvents:
 
     def for_response(self, id: str) -> dict[str, str]:
         kind = "io.seldon.serving.inference.response"
-        return {**self._shared_lower, "ce-type": kind, "ce-id": id, "ce-requestid": id}
+        return {**self._shared, "Ce-Type": kind, "Ce-Id": id, "Ce-Requestid": id}

@@ -26,13 +26,7 @@ class CustomRoutes:
             openapi_url=None, default_response_class=_Json, strict_content_type=False
         )
         for handler, method in handlers:
-            self._app.add_api_route(
-                handler.rest_path,
-                method,
-                methods=[handler.rest_method],
-                response_model_exclude_unset=True,
-                response_model_exclude_none=True,
-            )
+            self._app.add_api_route(handler.rest_path, method, methods=[handler.rest_method])
 
     async def answer(self, request: Request) -> None:
         """Raises what the handler raises, unless FastAPI has a reply for it."""

@@ -86,7 +86,11 @@ class MLServerLayout:
             "queue_timeout_ms": 0,
             "timeout_ms": 0,
         }
-        options = {"settings": settings, "settings_file": str(file or "")}
+        options = {
+            "settings": settings,
+            "settings_file": str(file or ""),
+            "server_name": server.get("server_name") or "mlserver",
+        }
         name, version = settings["name"], parameters.get("version", "")
         return ModelSource(
             name, version, _ADAPTER, folder, (folder,), ours, options, DIALECT, tuple(notes)

@@ -31,7 +31,7 @@ class RuntimeModel(Model):
         logger.setLevel(logging.DEBUG)  # The server's own level filters it.
         settings = self._read_settings()
         metrics.attach(self.server, settings.name, settings.version or "")
-        self._events = CloudEvents(self.options.get("server_name", "mlserver"), settings.name)
+        self._events = CloudEvents(self.options["server_name"], settings.name)
         try:
             self._runtime = runtime = _build(settings)
             # With its default worker pool, MLServer serves a runtime whose load returns nothing.
