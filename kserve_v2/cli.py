@@ -15,7 +15,7 @@ import kserve_v2
 from kserve_v2 import flags
 from kserve_v2.check import check
 from kserve_v2.logs import configure_logging, settings_for
-from kserve_v2.options import CONTROL_MODES, STREAM_FORMS, Options
+from kserve_v2.options import CONTROL_MODES, GRPC_ENGINES, STREAM_FORMS, Options
 from kserve_v2.protocol.errors import LoadError
 from kserve_v2.repository.finder import installed_layouts
 from kserve_v2.server import Server
@@ -37,6 +37,7 @@ _SERVE_FLAGS: dict[str, tuple[Any, str]] = {
     "exit_timeout_secs": (flags.seconds, "time that accepted requests get, after a signal"),
     "allow_client_shm": (flags.truth, "let clients pass tensors in system shared memory"),
     "response_cache_bytes": (flags.size_or_zero, "room for the models that cache answers"),
+    "grpc_engine": (flags.one_of(GRPC_ENGINES), "fast, or aio for grpcio's public API"),
     "grpc_stream_form": (
         flags.one_of(STREAM_FORMS),
         "ModelStreamInfer's replies: triton or mlserver",

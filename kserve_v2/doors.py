@@ -47,12 +47,14 @@ class Doors:
             self._stops.append(http.stop)
 
     async def _open_grpc(self, claimed: socket.socket) -> None:
-        from kserve_v2.grpc.aio_engine import AioEngine
+        from kserve_v2.grpc.choice import choose_engine
+        from kserve_v2.grpc.engine import server_options
         from kserve_v2.grpc.methods import create_methods
 
         options, host = self._service.options, claimed.getsockname()[0]
         limit = options.max_grpc_request_bytes or options.max_request_bytes
-        engine = AioEngine(create_methods(self._service), limit)
+        kind = await choose_engine(options.grpc_engine)
+        engine = kind(create_methods(self._service), server_options(limit))
         claimed.close()  # gRPC makes its own socket, but says less when it cannot.
         port = options.grpc_port or 0
         try:

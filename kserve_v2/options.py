@@ -8,6 +8,7 @@ from kserve_v2.source import Layout
 
 DEFAULT_MAX_REQUEST_BYTES = 64 << 20
 CONTROL_MODES = ("none", "explicit", "poll")
+GRPC_ENGINES = ("auto", "fast", "aio")
 STREAM_FORMS = ("auto", "triton", "mlserver")
 
 
@@ -29,6 +30,7 @@ class Options:
     exit_timeout_secs: float = 30
     allow_client_shm: bool = False
     response_cache_bytes: int = 64 << 20
+    grpc_engine: Literal["auto", "fast", "aio"] = "auto"
     grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
 
     # These have no flag. They are for commands that stand in for another server.

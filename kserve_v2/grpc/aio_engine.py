@@ -1,7 +1,6 @@
 """An engine on `grpc.aio`, grpcio's public API."""
 
 import asyncio
-import base64
 from collections.abc import Mapping
 from functools import partial
 from time import monotonic
@@ -9,13 +8,9 @@ from typing import Any
 
 import grpc
 
-from kserve_v2.grpc.engine import Methods, Streaming, Unary
+from kserve_v2.grpc.engine import Methods, Streaming, Unary, details_of, raw_headers
 from kserve_v2.protocol.errors import Unavailable, as_serving_error
 from kserve_v2.protocol.messages import RawHeaders
-
-# A status travels in metadata, percent-encoded, and clients refuse more than 8 KiB of that.
-_MOST_DETAIL_BYTES = 2000
-MAX_PENDING_CALLS = 20_000
 
 
 class _AioRpc:
@@ -26,10 +21,7 @@ class _AioRpc:
 
     @property
     def headers(self) -> RawHeaders:
-        return [
-            (name.encode(), base64.b64encode(value) if type(value) is bytes else value.encode())
-            for name, value in self._context.invocation_metadata() or ()
-        ]
+        return raw_headers(self._context.invocation_metadata() or ())
 
     @property
     def deadline(self) -> float | None:
@@ -57,8 +49,7 @@ class _AioRpc:
         if not self._context.done():
             error = as_serving_error(fault)
             self._context.set_code(grpc.StatusCode[error.grpc_code])
-            details = str(error).encode()[:_MOST_DETAIL_BYTES]
-            self._context.set_details(details.decode(errors="ignore"))
+            self._context.set_details(details_of(error))
 
 
 class _AioStream(_AioRpc):
@@ -130,24 +121,14 @@ class _Router(grpc.GenericRpcHandler):
 
 
 class AioEngine:
-    def __init__(self, methods: Methods, max_request_bytes: int) -> None:
-        options = {
-            "grpc.max_receive_message_length": min(max_request_bytes, (1 << 31) - 1),
-            "grpc.max_send_message_length": -1,
-            "grpc.max_metadata_size": 1 << 16,  # as for REST; tokens outgrow the default 8 KiB
-            "grpc.so_reuseport": 0,  # or a taken port would be shared in silence
-            # Past 1,000 calls that the loop has yet to take, gRPC would cancel some at random.
-            "grpc.server.max_pending_requests": MAX_PENDING_CALLS,
-            "grpc.server.max_pending_requests_hard_limit": MAX_PENDING_CALLS,
-            # Clients that ping to keep a connection alive are not to be sent away.
-            "grpc.keepalive_permit_without_calls": 1,
-            "grpc.http2.min_ping_interval_without_data_ms": 1000,
-        }
+    def __init__(self, methods: Methods, options: Mapping[str, int]) -> None:
         self._router = _Router(methods)
         self._server = grpc.aio.server(handlers=[self._router], options=list(options.items()))
 
-    def bind(self, address: str) -> int:
+    def bind(self, address: str, credentials: Any = None) -> int:
         try:
+            if credentials is not None:
+                return self._server.add_secure_port(address, credentials)
             return self._server.add_insecure_port(address)
         except RuntimeError:
             raise OSError("gRPC could not bind it") from None

@@ -1,6 +1,7 @@
 """ModelInfer, and what ModelStreamInfer shares with it."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
@@ -8,7 +9,7 @@ from google.protobuf.message import DecodeError
 from kserve_v2.grpc.codec import decode_request, encode_response
 from kserve_v2.grpc.engine import Rpc
 from kserve_v2.protocol.errors import InvalidRequest, ServingError
-from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse
 from kserve_v2.protocol.schema import INFERENCE, message_classes
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.service import Service
@@ -43,27 +44,37 @@ class GrpcCaller:
 
 
 class _UnaryCaller(GrpcCaller):
-    def __init__(self, payload: bytes, rpc: Rpc) -> None:
-        super().__init__(payload, rpc)
-        self.reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+    finish: Callable[[bytes | ServingError], None]
 
     def on_response(self, response: InferResponse) -> None:
-        if not self.reply.done():
-            message = ModelInferResponse()
-            encode_response(response, self.typed, message)
-            if response.headers:
-                self._rpc.set_reply_headers(response.headers)
-            self.reply.set_result(message.SerializeToString())
+        message = ModelInferResponse()
+        encode_response(response, self.typed, message)
+        if response.headers:
+            self._rpc.set_reply_headers(response.headers)
+        self.finish(message.SerializeToString())
 
     def on_error(self, error: ServingError) -> None:
-        if not self.reply.done():
-            self.reply.set_exception(error.copy())
+        self.finish(error)
+
+
+def start_infer(
+    service: Service, payload: bytes, rpc: Rpc, finish: Callable[[bytes | ServingError], None]
+) -> Handle:
+    caller = _UnaryCaller(payload, rpc)
+    caller.finish = finish
+    return service.infer(caller.message.model_name, caller.message.model_version, caller)
 
 
 async def model_infer(service: Service, payload: bytes, rpc: Rpc) -> bytes:
-    caller = _UnaryCaller(payload, rpc)
-    job = service.infer(caller.message.model_name, caller.message.model_version, caller)
+    reply: asyncio.Future[bytes | ServingError] = asyncio.get_running_loop().create_future()
+    job = start_infer(
+        service, payload, rpc, lambda end: None if reply.done() else reply.set_result(end)
+    )
+    del payload
     try:
-        return await caller.reply
+        outcome = await reply
     finally:
         job.cancel()
+    if isinstance(outcome, ServingError):
+        raise outcome.copy()
+    return outcome

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from kserve_v2.extensions.configuration import model_config
 from kserve_v2.grpc.codec import read_parameters, write_parameters
 from kserve_v2.grpc.engine import Methods, Rpc
-from kserve_v2.grpc.inference import model_infer, parse
+from kserve_v2.grpc.inference import model_infer, parse, start_infer
 from kserve_v2.grpc.streaming import model_stream_infer
 from kserve_v2.protocol.errors import InvalidRequest, NotFound, ServingError, Unsupported, quoted
 from kserve_v2.protocol.schema import HEALTH, INFERENCE, POOL, message_class, message_classes
@@ -53,6 +53,8 @@ def create_methods(service: Service) -> Methods:
         for table in (methods.unary, methods.streaming):
             for path, method in table.items():
                 table[path] = partial(_counted, traffic, path, table is methods.streaming, method)
+    else:
+        methods.direct[f"/{INFERENCE}/ModelInfer"] = partial(start_infer, service)
     return methods
 
 

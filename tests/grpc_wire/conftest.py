@@ -6,9 +6,14 @@ from harness import serve
 from protocol.wire_models import write_grpc_models
 
 
+@pytest.fixture(scope="session", autouse=True, params=["fast", "aio"])
+def engine(request):
+    return f"--grpc-engine={request.param}"
+
+
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    with serve(write_grpc_models(tmp_path_factory.mktemp("grpc"))) as running:
+def server(tmp_path_factory, engine):
+    with serve(write_grpc_models(tmp_path_factory.mktemp("grpc")), engine) as running:
         yield running
         assert "internal error" not in running.log
         assert "Unexpected" not in running.log

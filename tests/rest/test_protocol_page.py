@@ -4,7 +4,7 @@ import json
 import re
 
 from harness import ROOT
-from kserve_v2.grpc.aio_engine import MAX_PENDING_CALLS
+from kserve_v2.grpc.engine import MAX_PENDING_CALLS
 from kserve_v2.grpc.methods import create_methods
 from kserve_v2.grpc.streaming import MAX_OPEN_REQUESTS
 from kserve_v2.options import DEFAULT_MAX_REQUEST_BYTES, Options
