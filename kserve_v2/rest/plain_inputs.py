@@ -24,6 +24,8 @@ def from_rows(rows: list[Any], signature: Signature, is_table: bool = False) -> 
     """Each row is an object by input name, or the row of the only input."""
     if not rows:
         raise InvalidRequest("there are no rows; send at least one")
+    if is_table:
+        rows = [record for row in rows for record in _records_in(row)]
     if is_record(rows[0]):
         return from_columns(_columns_of(rows, signature, is_table), signature)
     specs = signature.inputs
@@ -46,6 +48,17 @@ def from_columns(columns: dict[str, Any], signature: Signature) -> Tensors:
         name: _tensor(name, value, specs.get(name), signature.check_inputs)
         for name, value in columns.items()
     }
+
+
+def _records_in(row: Any) -> list[Any]:
+    """KServe takes a whole table as one row: a list of records, or columns keyed by index."""
+    if type(row) is list and row and is_record(row[0]):
+        return row
+    if is_record(row) and row and all(is_record(cells) and cells for cells in row.values()):
+        index = next(iter(row.values())).keys()
+        if all(cells.keys() == index for cells in row.values()):
+            return [{name: cells[key] for name, cells in row.items()} for key in index]
+    return [row]
 
 
 def _columns_of(rows: list[Any], signature: Signature, is_table: bool) -> dict[str, Any]:

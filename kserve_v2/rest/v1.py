@@ -51,7 +51,7 @@ class _Predict(Conversation):
             type(given) is list
             and len(given) == 1
             and any(array.shape[:1] != (1,) for array in inputs.values())
-            and not is_named
+            and not (is_named or table_type)
         )
         return InferRequest(
             "", parameters, inputs, (), {}, {}, [], bytes_were_text=not _has_b64(given)
