@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from servers import _free_ports, _is_ready, command_for
+from servers import command_for, free_ports, is_ready
 
 from kserve_v2_conformance import Options, Report, run
 from kserve_v2_conformance.reference_models import write_models
@@ -47,7 +47,7 @@ def prepare(server: str, peers: Path, models: Path, ports: list[int]) -> list[st
 @contextmanager
 def serving_references(server: str, peers: Path) -> Iterator[Options]:
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
-        models, ports = Path(scratch, "models"), _free_ports(3)
+        models, ports = Path(scratch, "models"), free_ports(3)
         names = write_models(models, LAYOUTS[server])
         process = subprocess.Popen(
             prepare(server, peers.resolve(), models, ports),
@@ -58,7 +58,7 @@ def serving_references(server: str, peers: Path) -> Iterator[Options]:
         )
         try:
             deadline = time.monotonic() + 180
-            while not all(_is_ready(ports[0], name) for name in names):
+            while not all(is_ready(ports[0], name) for name in names):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise SystemExit(f"{server} did not start:\n{log.read()}")

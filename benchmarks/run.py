@@ -1,65 +1,94 @@
-"""Measures kserve-v2 beside Triton, in turns, and prints the medians as Markdown."""
+"""Measures kserve-v2 beside Triton, MLServer and KServe, and prints the medians as Markdown."""
 
 import argparse
 import json
 import os
-import statistics
+import shlex
 import subprocess
-import urllib.request
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from load import h2load
-from servers import LOAD_CORE, started
-
-SERVERS = ("kserve-v2", "triton")
-VALUES = [0.5, 1.5, 2.5, 3.5]
-BODY = json.dumps(
-    {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": VALUES}]}
-).encode()
+import throughput
+from options import SERVERS, Options, progress
+from servers import LOAD_CORE, NO_TELEMETRY
+from tables import Record, cell
 
 
-def check_answer(url: str) -> None:
-    with urllib.request.urlopen(url, BODY, timeout=30) as reply:
-        if (data := json.load(reply)["outputs"][0]["data"]) != VALUES:
-            raise SystemExit(f"{url} gave a wrong answer: {data}")
+@dataclass(frozen=True)
+class Section:
+    title: str
+    rows: Collection[str]
+    run: Callable[[list[str], Options], Iterator[Record]]
+    report: Callable[[list[Record]], str]
 
 
-def measure(server: str, peers: Path, seconds: int) -> dict[str, float]:
-    with started(server, "small", peers) as running:
-        url = f"http://127.0.0.1:{running.http_port}/v2/models/small/infer"
-        check_answer(url)
-        h2load(url, BODY, 32, 1)
-        cpu = running.cpu_seconds()
-        load = h2load(url, BODY, 32, seconds)
-        cpu = running.cpu_seconds() - cpu
-        check_answer(url)
-        return {
-            "Requests a second": load.per_second,
-            "p50, ms": load.p50_ms,
-            "p99, ms": load.p99_ms,
-            "CPU a request, µs": cpu / load.requests * 1e6,
-            "Time to ready, s": running.seconds_to_ready,
-            "Memory after the load (PSS), MB": running.megabytes(),
-        }
+_THROUGHPUT = (throughput.run, throughput.report)
+SECTIONS = {
+    "main": Section("Side by side", throughput.MAIN, *_THROUGHPUT),
+    "more": Section("More workloads", throughput.MORE, *_THROUGHPUT),
+    "layout": Section("The same Triton model on both", throughput.TRITON_LAYOUT, *_THROUGHPUT),
+}
+
+
+def parse() -> argparse.Namespace:
+    listing = [f"  {name}: {' '.join(section.rows)}" for name, section in SECTIONS.items()]
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="\n".join(["sections and their rows:", *listing]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    names = [name for key, section in SECTIONS.items() for name in (key, *section.rows)]
+    add = parser.add_argument
+    add("--peers", type=Path, default=Path.home() / ".cache/kserve-v2/peers", metavar="DIR")
+    add("--only", action="append", choices=names, metavar="NAME", help="a section or row; repeat")
+    add("--servers", default=",".join(SERVERS), help="default: %(default)s")
+    add("--rounds", type=int, default=3, help="default: %(default)s")
+    add("--seconds", type=float, default=2, help="of one measurement; default: %(default)s")
+    add("--flags", default="", help="more flags for kserve-v2: --flags='--log-level warning'")
+    add("--json", type=Path, metavar="FILE", help="where to write every measurement")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.servers.split(",")) - set(SERVERS):
+        parser.error(f"unknown servers: {', '.join(sorted(unknown))}")
+    return arguments
+
+
+def describe(record: Record) -> str:
+    return " ".join(f"{k}={cell(v) if isinstance(v, float) else v}" for k, v in record.items())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", type=Path, default=Path.home() / ".cache/kserve-v2/peers")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=5)
-    options = parser.parse_args()
-    subprocess.run([Path(__file__).with_name("install-peers"), options.peers], check=True)
+    arguments = parse()
+    options = Options(
+        arguments.peers.resolve(),
+        arguments.servers.split(","),
+        arguments.rounds,
+        arguments.seconds,
+        shlex.split(arguments.flags),
+    )
+    if options.servers != ["kserve-v2"]:
+        installer = Path(__file__).with_name("install-peers")
+        subprocess.run([installer, options.peers], check=True, stdout=sys.stderr)
+    os.environ.update(NO_TELEMETRY)
     os.sched_setaffinity(0, {LOAD_CORE})
-    rounds = [
-        {server: measure(server, options.peers, options.seconds) for server in SERVERS}
-        for _ in range(options.rounds)
-    ]
-    print(f"| | {' | '.join(SERVERS)} | Ratio |\n|---|--:|--:|--:|")
-    for figure in rounds[0][SERVERS[0]]:
-        ours, theirs = (statistics.median(r[server][figure] for r in rounds) for server in SERVERS)
-        digits = 0 if ours > 20 else 2
-        print(f"| {figure} | {ours:,.{digits}f} | {theirs:,.{digits}f} | {ours / theirs:.2f} |")
+    only = set(arguments.only or SECTIONS)
+    results: dict[str, list[Record]] = {}
+    for name, section in SECTIONS.items():
+        if not (rows := [row for row in section.rows if only & {name, row}]):
+            continue
+        began = time.monotonic()
+        for record in section.run(rows, options):
+            progress(f"[{name} {time.monotonic() - began:3.0f} s] {describe(record)}")
+            results.setdefault(name, []).append(record)
+            if arguments.json:  # after each, so that an interrupted run keeps what it has
+                document = {"options": vars(options), "sections": results}
+                arguments.json.write_text(json.dumps(document, indent=1, default=str))
+        if name in results:
+            print(f"## {section.title}\n\n{section.report(results[name])}\n", flush=True)
+    if errors := [each for records in results.values() for each in records if "error" in each]:
+        sys.exit("\n".join(["Some measurements failed:", *map(describe, errors)]))
 
 
 if __name__ == "__main__":

@@ -1,28 +1,34 @@
-"""Starts each server with all its processes on one core, and measures what they use."""
+"""Runs a server with all its processes on one core, and measures what they use."""
 
 import os
-import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-MODELS = Path(__file__).parent / "models"
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
+NO_TELEMETRY = {
+    "OTEL_SDK_DISABLED": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
 
 
 @dataclass
 class Started:
     http_port: int
     grpc_port: int
+    metrics_port: int
+    models: Sequence[str]
     process: psutil.Process
     seconds_to_ready: float
 
@@ -36,50 +42,62 @@ class Started:
         """Proportional set size: a page that several processes share counts once."""
         return sum(each.memory_full_info().pss for each in self.family()) / 1e6
 
+    def counter(self, name: str) -> float:
+        """A Prometheus counter, summed over its labels."""
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.metrics_port}/metrics") as reply:
+            lines = reply.read().decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(name + "{"))
+
+    def rows_and_calls(self) -> tuple[float, float]:
+        return self.counter("nv_inference_count"), self.counter("nv_inference_exec_count")
+
+    def mean_batch_since(self, before: tuple[float, float]) -> float:
+        rows, calls = self.rows_and_calls()
+        return (rows - before[0]) / (calls - before[1])
+
+
+def port_flags(ports: list[int]) -> list[str]:
+    kinds = ("http", "grpc", "metrics")
+    return [f"--{kind}-port={port}" for kind, port in zip(kinds, ports, strict=True)]
+
 
 def command_for(server: str, peers: Path, models: Path, ports: list[int]) -> list[str]:
-    flags = [
-        f"--{kind}-port={n}" for kind, n in zip(("http", "grpc", "metrics"), ports, strict=True)
-    ]
     if server == "triton":
-        return [str(peers / "bin/tritonserver"), f"--model-repository={models}", *flags]
-    return [sys.executable, "-m", "kserve_v2", "serve", str(models), *flags]
+        return [str(peers / "bin/tritonserver"), f"--model-repository={models}", *port_flags(ports)]
+    return [sys.executable, "-m", "kserve_v2", "serve", str(models), *port_flags(ports)]
 
 
 @contextmanager
-def started(server: str, model: str, peers: Path) -> Iterator[Started]:
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
-        shutil.copytree(MODELS / server / model, Path(scratch, model))
-        ports = _free_ports(3)
-        command = [
-            "taskset",
-            "-c",
-            str(SERVER_CORE),
-            *command_for(server, peers, Path(scratch), ports),
-        ]
+def started(
+    command: list[str], ports: list[int], models: Sequence[str], folder: Path
+) -> Iterator[Started]:
+    with tempfile.TemporaryFile("w+") as log:
         began = time.monotonic()
-        process = subprocess.Popen(command, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            ["taskset", "-c", str(SERVER_CORE), *command],
+            cwd=folder,
+            env=os.environ | NO_TELEMETRY,
+            stdout=log,
+            stderr=log,
+        )
         try:
-            while not _is_ready(ports[0], model):
-                if process.poll() is not None or time.monotonic() - began > 120:
+            while not (all(is_ready(ports[0], name) for name in models) and _listens(ports[1])):
+                if process.poll() is not None or time.monotonic() - began > 180:
                     log.seek(0)
-                    raise SystemExit(f"{server} did not start:\n{log.read()}")
-                time.sleep(0.01)
-            yield Started(*ports[:2], psutil.Process(process.pid), time.monotonic() - began)
+                    raise SystemExit(f"{' '.join(command)} did not start:\n{log.read()}")
+                time.sleep(0.03)
+            yield Started(*ports, models, psutil.Process(process.pid), time.monotonic() - began)
         finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(40)
-            process.kill()
+            _stop(process)
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in held]
 
 
-def _is_ready(port: int, model: str) -> bool:
+def is_ready(port: int, model: str) -> bool:
     try:
         urllib.request.urlopen(
             f"http://127.0.0.1:{port}/v2/models/{model}/ready", timeout=5
@@ -87,3 +105,22 @@ def _is_ready(port: int, model: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """Leaves no child behind to take CPU from the next server."""
+    if process.poll() is not None:
+        return
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(4)
+    for each in (process, *children):
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    process.wait()
