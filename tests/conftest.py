@@ -7,6 +7,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
     NO_GCE_CHECK="true",
     ORT_DISABLE_TELEMETRY="1",
 )
