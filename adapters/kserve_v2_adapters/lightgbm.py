@@ -1,5 +1,6 @@
 """Serves a model that LightGBM saved as text."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,9 @@ class LightGBMModel(BoosterModel):
     platform = "lightgbm"
 
     def _open(self, threads: int) -> Features:
-        library = require("lightgbm", extra="lightgbm", packages="lightgbm")
         self._threads = threads
+        self.booster = read_booster(self.file)
         content = self.file.read_bytes()
-        # The library ends the process if a tree is cut short.
-        if not content.startswith(b"tree") or b"\nend of trees" not in content:
-            raise LoadError(f"{self.file.name} is not a whole LightGBM model; {_SAVE_IT}")
-        try:
-            self.booster = library.Booster(model_file=str(self.file))
-        except (library.basic.LightGBMError, ValueError) as error:
-            raise LoadError(
-                f"LightGBM {library.__version__} cannot load {self.file.name} "
-                f"({summary(error)}); {_SAVE_IT}"
-            ) from None
         header = content.partition(b"\nTree=")[0].decode(errors="replace").splitlines()
         fields = dict(line.split("=", 1) for line in header if "=" in line)
         self.objective = fields.get("objective", "custom").split()[0]
@@ -46,6 +37,20 @@ class LightGBMModel(BoosterModel):
     def _contributions(self, matrix: Array) -> Array:
         values = self.booster.predict(matrix, pred_contrib=True, num_threads=self._threads)
         return np.asarray(values)
+
+
+def read_booster(file: Path) -> Any:
+    library = require("lightgbm", extra="lightgbm", packages="lightgbm")
+    content = file.read_bytes()
+    # The library ends the process if a tree is cut short.
+    if not content.startswith(b"tree") or b"\nend of trees" not in content:
+        raise LoadError(f"{file.name} is not a whole LightGBM model; {_SAVE_IT}")
+    try:
+        return library.Booster(model_file=str(file))
+    except (library.basic.LightGBMError, ValueError) as error:
+        raise LoadError(
+            f"LightGBM {library.__version__} cannot load {file.name} ({summary(error)}); {_SAVE_IT}"
+        ) from None
 
 
 def _features(booster: Any) -> Features:

@@ -3,6 +3,7 @@
 import json
 import re
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from kserve_v2_adapters.loading import require
 from kserve_v2_adapters.tensors import Array, Tensors, listed, summary
 
 _CLASSIFYING = ("binary:logistic", "binary:hinge", "multi:softmax", "multi:softprob")
-_LIBRARY_NOISE = re.compile(r"\[[\d:]+\] \S+:\d+: |Stack trace:.*", re.S)
+LIBRARY_NOISE = re.compile(r"\[[\d:]+\] \S+:\d+: |Stack trace:.*", re.S)
 _SAVE_IT = 'save it with save_model("model.ubj")'
 
 
@@ -44,13 +45,11 @@ class XGBoostModel(BoosterModel):
     def _open(self, threads: int) -> Features:
         self._library = require("xgboost", extra="xgboost", packages="xgboost-cpu")
         self._threads = threads
-        self.booster = booster = self._read()
+        self.booster = booster = read_booster(self.file)
         booster.set_param({"nthread": threads})
         learner = json.loads(booster.save_config())["learner"]
         self.objective = learner["objective"]["name"]
-        self.saved_as: str = json.loads(booster.attr("scikit_learn") or "{}").get(
-            "_estimator_type", ""
-        )
+        self.saved_as = saved_as(booster)
         self.is_classifier = (
             self.saved_as == "classifier" if self.saved_as else self.objective in _CLASSIFYING
         )
@@ -59,26 +58,6 @@ class XGBoostModel(BoosterModel):
         best = booster.attr("best_iteration")
         self._best_trees = (0, 0 if best is None or self._is_linear else int(best) + 1)
         return _features(booster)
-
-    def _read(self) -> Any:
-        # From memory, the library goes by the content; from a path, by the ending.
-        content = bytearray(self.file.read_bytes())
-        if not content.lstrip().startswith(b"{"):
-            if content.startswith(b"\x80"):
-                raise LoadError(f"{self.file.name} is a pickle; {_SAVE_IT}")
-            if len(content) < 136:  # the old binary header; the library can crash on less
-                raise LoadError(f"{self.file.name} is not an XGBoost model; {_SAVE_IT}")
-        booster = self._library.Booster()
-        try:
-            booster.load_model(content)
-        except ValueError as error:
-            cause = summary(_LIBRARY_NOISE.sub("", str(error)), 200)
-            raise LoadError(
-                f"XGBoost {self._library.__version__} cannot load {self.file.name} ({cause}). "
-                "Check that the file is whole; if it has the old binary format, "
-                f"load it with XGBoost 3.0 or older and {_SAVE_IT}"
-            ) from None
-        return booster
 
     def _scores(self, matrix: Array, all_trees: bool, margins: bool = False) -> Array:
         try:
@@ -94,7 +73,7 @@ class XGBoostModel(BoosterModel):
                     validate_features=False,
                 )
         except ValueError as error:
-            raise ValueError(_LIBRARY_NOISE.sub("", str(error))) from None
+            raise ValueError(LIBRARY_NOISE.sub("", str(error))) from None
         return np.asarray(scores)
 
     def _contributions(self, matrix: Array) -> Array:
@@ -103,6 +82,32 @@ class XGBoostModel(BoosterModel):
 
     def _data(self, matrix: Array) -> Any:
         return self._library.DMatrix(matrix, nthread=self._threads)
+
+
+def read_booster(file: Path) -> Any:
+    library = require("xgboost", extra="xgboost", packages="xgboost-cpu")
+    # From memory, the library goes by the content; from a path, by the ending.
+    content = bytearray(file.read_bytes())
+    if not content.lstrip().startswith(b"{"):
+        if content.startswith(b"\x80"):
+            raise LoadError(f"{file.name} is a pickle; {_SAVE_IT}")
+        if len(content) < 136:  # the old binary header; the library can crash on less
+            raise LoadError(f"{file.name} is not an XGBoost model; {_SAVE_IT}")
+    booster = library.Booster()
+    try:
+        booster.load_model(content)
+    except ValueError as error:
+        cause = summary(LIBRARY_NOISE.sub("", str(error)), 200)
+        raise LoadError(
+            f"XGBoost {library.__version__} cannot load {file.name} ({cause}). "
+            "Check that the file is whole; if it has the old binary format, "
+            f"load it with XGBoost 3.0 or older and {_SAVE_IT}"
+        ) from None
+    return booster
+
+
+def saved_as(booster: Any) -> str:
+    return str(json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type", ""))
 
 
 def _features(booster: Any) -> Features:

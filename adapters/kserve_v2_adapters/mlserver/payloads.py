@@ -1,6 +1,6 @@
 """Turns the server's requests into a runtime's payload."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,16 @@ from kserve_v2_adapters.mlserver.interface.types.tensor_data import Array, list_
 DECLARED_SHAPE = "declared_shape"
 
 
-def mergeable(requests: Sequence[Request]) -> list[list[Request]]:
+def mergeable(
+    requests: Sequence[Request], may_merge: Callable[[Request], bool] | None = None
+) -> list[list[Request]]:
     """Groups whose members would each give the runtime the same payload, but for the rows."""
     if len(requests) < 2:
         return [list(requests)] if requests else []
     groups: dict[object, list[Request]] = {}
     for request in requests:
         has_rows = not any(DECLARED_SHAPE in each for each in request.input_parameters.values())
+        has_rows = has_rows and (may_merge is None or may_merge(request))
         # Runtimes read inputs by position, and choose what to compute from the outputs.
         form = (tuple(request.inputs), request.outputs, request.bytes_were_text)
         groups.setdefault(form if has_rows else request, []).append(request)

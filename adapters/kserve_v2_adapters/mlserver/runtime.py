@@ -59,7 +59,9 @@ class RuntimeModel(Model):
             return
         if calls := [request for request in requests if request.http]:
             await asyncio.gather(*map(self._handle, calls))
-        for group in mergeable([request for request in requests if not request.http]):
+        inferences = [request for request in requests if not request.http]
+        # A built-in runtime may know that a request's inputs are not rows.
+        for group in mergeable(inferences, getattr(self._runtime, "_may_merge", None)):
             try:
                 await self._predict(group)
             except Exception as error:
@@ -166,6 +168,12 @@ def _build(settings: ModelSettings) -> MLModel:
         if module.startswith(aliases.INTERFACE):
             fault = str(error).partition(" (")[0].replace(aliases.INTERFACE, "mlserver")
             raise LoadError(f"{fault}; {aliases.SUPPLIED}") from error
+        if module.startswith("mlserver_") and isinstance(error, ModuleNotFoundError):
+            raise LoadError(
+                f"the runtime {module} is not built in, as sklearn, xgboost, lightgbm, mlflow and "
+                "huggingface are; load the model in an MLModel subclass of your own, "
+                'and name that as the "implementation"'
+            ) from error
         raise
     if not isinstance(runtime, MLModel):
         raise LoadError(f"{settings.implementation_} must derive from mlserver.MLModel")
