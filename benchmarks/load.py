@@ -13,6 +13,7 @@ from servers import LOAD_CORE, Started
 
 GRPC_PREFIX = struct.Struct(">BI")  # not compressed; the message's length
 WARM_UP_SECONDS = 0.4
+ENOUGH_REPLIES = 16
 
 
 @dataclass
@@ -69,7 +70,9 @@ def measure(
         warm_up = h2load(server, call, size, connections, WARM_UP_SECONDS)
         check(server, call, expected)  # also waits out the requests that h2load left behind
         trials.append((warm_up.per_second, call, size))
-    _, call, size = max(trials, key=lambda trial: trial[0])
+    rate, call, size = max(trials, key=lambda trial: trial[0])
+    # A very slow server gets longer, so that its rate rests on more than a few replies.
+    seconds = max(seconds, ENOUGH_REPLIES / max(rate, 4))
     cpu = server.cpu_seconds()
     load = h2load(server, call, size, connections, seconds)
     cpu = server.cpu_seconds() - cpu

@@ -11,6 +11,10 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import embeddings
+import growth
+import latency
+import many_models
 import throughput
 from options import SERVERS, Options, progress
 from servers import LOAD_CORE, NO_TELEMETRY
@@ -28,8 +32,13 @@ class Section:
 _THROUGHPUT = (throughput.run, throughput.report)
 SECTIONS = {
     "main": Section("Side by side", throughput.MAIN, *_THROUGHPUT),
-    "more": Section("More workloads", throughput.MORE, *_THROUGHPUT),
+    "inputs": Section("Typed contents and strings", throughput.INPUTS, *_THROUGHPUT),
+    "outputs": Section("Large outputs", throughput.OUTPUTS, *_THROUGHPUT),
     "layout": Section("The same Triton model on both", throughput.TRITON_LAYOUT, *_THROUGHPUT),
+    "embeddings": Section("MiniLM embeddings", embeddings.ROWS, embeddings.run, embeddings.report),
+    "latency": Section("The forest under Poisson load", latency.ROWS, latency.run, latency.report),
+    "growth": Section("Large requests", growth.ROWS, growth.run, growth.report),
+    "models": Section("Many models", many_models.ROWS, many_models.run, many_models.report),
 }
 
 

@@ -33,13 +33,15 @@ MAIN = {
     "large-grpc": Row("150,528 floats in, gRPC raw, 4 connections", "large", "grpc", 4),
     "forest": Row("Random forest, JSON, 32 connections", "forest", "json", 32),
 }
-MORE = {
+INPUTS = {
     "typed-grpc": Row("150,528 floats in, gRPC typed, 4 connections", "large", "grpc-typed", 4),
+    "strings-json": Row("10,000 strings in, JSON, 4 connections", "strings", "json", 4),
+    "strings-grpc": Row("10,000 strings in, gRPC raw, 4 connections", "strings", "grpc", 4),
+}
+OUTPUTS = {
     "output-json": Row("150,528 floats out, JSON, 4 connections", "image", "json", 4),
     "output-binary": Row("150,528 floats out, binary HTTP, 4 connections", "image", "binary", 4),
     "output-grpc": Row("150,528 floats out, gRPC raw, 4 connections", "image", "grpc", 4),
-    "strings-json": Row("10,000 strings in, JSON, 4 connections", "strings", "json", 4),
-    "strings-grpc": Row("10,000 strings in, gRPC raw, 4 connections", "strings", "grpc", 4),
 }
 TRITON_LAYOUT = {
     "layout-json": Row("Triton's model, 4 floats, JSON, 32 connections", "small", "json", 32, True),
@@ -48,7 +50,7 @@ TRITON_LAYOUT = {
         "Triton's model, forest, JSON, 32 connections", "forest", "json", 32, True
     ),
 }
-ROWS = MAIN | MORE | TRITON_LAYOUT
+ROWS = MAIN | INPUTS | OUTPUTS | TRITON_LAYOUT
 DETAILS = {
     "p50_ms": "p50, ms",
     "p99_ms": "p99, ms",
