@@ -62,17 +62,21 @@ class Model:
 
     def execute(self, requests: Sequence[Request]) -> Awaitable[None] | None:
         """Answer unmerged requests. By default: merge them, call `predict`, cut the result."""
-        result = self.predict(_merge(requests), Context(requests))
-        if type(result) is not dict:
-            if isinstance(result, Generator):
-                _stream(result, requests[0])
-                return None
-            if isinstance(result, AsyncGenerator):
-                return _stream_async(result, requests[0])
-            if isinstance(result, Awaitable):
-                return _send_when_done(result, requests)
-        send_merged(requests, result)
-        return None
+        return deliver(self.predict(_merge(requests), Context(requests)), requests)
+
+
+def deliver(result: Any, requests: Sequence[Request]) -> Awaitable[None] | None:
+    """Answer with what `predict` returned."""
+    if type(result) is not dict:
+        if isinstance(result, Generator):
+            _stream(result, requests[0])
+            return None
+        if isinstance(result, AsyncGenerator):
+            return _stream_async(result, requests[0])
+        if isinstance(result, Awaitable):
+            return _send_when_done(result, requests)
+    send_merged(requests, result)
+    return None
 
 
 def _merge(requests: Sequence[Request]) -> Tensors:

@@ -19,6 +19,7 @@ from kserve_v2.model import Model
 from kserve_v2.options import Options
 from kserve_v2.repository.start import find_models
 from kserve_v2.service import Service
+from kserve_v2.tuning import keep_freed_memory
 
 PathLike = str | os.PathLike[str]
 
@@ -43,6 +44,7 @@ class Server:
 
     def run(self) -> None:
         """Serve until SIGINT or SIGTERM. Raises LoadError if the server cannot start."""
+        keep_freed_memory()
         handle_signals = threading.current_thread() is threading.main_thread()
         # Frozen, the objects of a hundred imports are not walked by every full collection.
         uvloop.run(self._serve(lambda text: print(text, flush=True), gc.freeze, handle_signals))

@@ -1,6 +1,7 @@
 """Inference messages, raw or typed, to and from numpy."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from kserve_v2.protocol.tensors import (
 
 # A packed field of floats is a key, a length, and then the same bytes as an array.
 _PACKED_KEY = {Datatype.FP32: b"\x32", Datatype.FP64: b"\x3a"}
+_RAW_KEY = 7 << 3 | 2
+_MOST_FIELDS = 4096
 _WIRE_DTYPE = {
     "bool_contents": np.bool_,
     "int_contents": np.int32,
@@ -36,11 +39,39 @@ _WIRE_DTYPE = {
 }
 
 
-def decode_request(message: Any, loose_shapes: bool = False) -> tuple[InferRequest, bool]:
-    """The request, and whether its tensors were typed."""
+def split_raw(payload: bytes) -> tuple[bytes, list[memoryview]]:
+    """A ModelInferRequest less its raw contents, and those as views: parsing would copy them twice.
+
+    Anything unusual is left whole, for protobuf to judge.
+    """
+    view, position = memoryview(payload), 0
+    rest: list[memoryview] = []
+    raw: list[memoryview] = []
+    while position < len(payload):
+        key, start, size = payload[position], position + 1, 0
+        if key & 0x87 != 2 or len(rest) + len(raw) > _MOST_FIELDS:  # a short key, with a length
+            return payload, []
+        for shift, byte in zip(range(0, 35, 7), payload[start : start + 5], strict=False):
+            size, start = size | (byte & 127) << shift, start + 1
+            if byte < 128:
+                break
+        if start == position + 1 or payload[start - 1] > 127 or start + size > len(payload):
+            return payload, []
+        if key == _RAW_KEY:
+            raw.append(view[start : start + size])
+        else:
+            rest.append(view[position : start + size])
+        position = start + size
+    return (b"".join(rest), raw) if raw else (payload, [])
+
+
+def decode_request(
+    message: Any, loose_shapes: bool = False, raw: Sequence[bytes | memoryview] = ()
+) -> tuple[InferRequest, bool]:
+    """The request, and whether its tensors were typed. `raw` is from `split_raw`."""
     request = InferRequest(message.id, read_parameters(message.parameters), {}, (), {}, {}, [])
     request.parameters.pop("binary_data_output", None)
-    entries, raw, inputs = message.inputs, message.raw_input_contents, request.inputs
+    entries, raw, inputs = message.inputs, raw or message.raw_input_contents, request.inputs
     taken = 0  # of the raw entries; an input in shared memory has none
     for entry in entries:
         name = entry.name

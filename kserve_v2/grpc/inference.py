@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
 
-from kserve_v2.grpc.codec import decode_request, encode_response
+from kserve_v2.grpc.codec import decode_request, encode_response, split_raw
 from kserve_v2.grpc.engine import Rpc
 from kserve_v2.protocol.errors import InvalidRequest, ServingError
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse
@@ -15,6 +15,7 @@ from kserve_v2.repository.served import ServedModel
 from kserve_v2.service import Service
 
 ModelInferRequest, ModelInferResponse = message_classes(INFERENCE, "ModelInfer")
+_WORTH_SPLITTING = 1 << 16
 
 
 def parse(kind: Any, payload: bytes) -> Any:
@@ -29,14 +30,15 @@ class GrpcCaller:
     transport: Literal["http", "grpc"] = "grpc"
 
     def __init__(self, payload: bytes, rpc: Rpc) -> None:
+        self._size = len(payload)
+        payload, self._raw = split_raw(payload) if self._size > _WORTH_SPLITTING else (payload, [])
         self.message = parse(ModelInferRequest, payload)
         self.typed = False
         self._rpc = rpc
-        self._size = len(payload)
 
     def decode(self, model: ServedModel) -> InferRequest:
-        request, typed = decode_request(self.message, model.dialect.loose_shapes)
-        self.message = None  # It holds a second copy of the tensors.
+        request, typed = decode_request(self.message, model.dialect.loose_shapes, self._raw)
+        self.message, self._raw = None, []  # The first may hold a second copy of the tensors.
         request.headers, request.deadline = self._rpc.headers, self._rpc.deadline
         request.wire_size = self._size
         self.typed = typed and not model.dialect.always_raw

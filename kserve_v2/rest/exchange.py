@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -10,6 +11,7 @@ import orjson
 from kserve_v2.protocol.errors import ServingError, TooLarge, as_serving_error
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, RawHeaders
 from kserve_v2.repository.served import ServedModel
+from kserve_v2.rest.aside import SLOW_BYTES, decode_aside
 from kserve_v2.rest.compression import choose_coding, compress, inflate
 from kserve_v2.rest.requests import decode_request
 from kserve_v2.rest.responses import encode_response
@@ -22,6 +24,7 @@ _JSON = b"content-type: application/json\r\n"
 _BINARY = b"content-type: application/octet-stream\r\ninference-header-content-length: %d\r\n"
 _TIMING = b"server-timing: queue;dur=%.3f, compute;dur=%.3f\r\n"
 _COMPRESS_IN_A_THREAD = 1 << 17
+_SLOW_COMPRESSED = SLOW_BYTES // 1000  # It may grow a thousandfold.
 
 
 def error_reply(error: ServingError) -> tuple[int, bytes, list[bytes]]:
@@ -42,6 +45,8 @@ class Exchange:
 
     can_stream = False
     transport: Literal["http", "grpc"] = "http"
+    _task: "asyncio.Task[None] | None" = None
+    _decoded: "asyncio.Future[InferRequest] | None" = None
 
     def __init__(
         self,
@@ -82,32 +87,62 @@ class Exchange:
 
     def start(self) -> None:
         """The whole body has arrived."""
+        size = self._service.max_request_bytes - self._room
+        if size > _SLOW_COMPRESSED and not self.over and self._is_slow_to_decode(size):
+            self._task = asyncio.create_task(self._decode_aside())
+        else:
+            self._submit()
+
+    def cancel(self) -> None:
+        if self._job:
+            self._job.cancel()
+        if self._task:
+            self._task.cancel()
+        self._end()
+
+    def decode(self, model: ServedModel) -> InferRequest:
+        if self._decoded is not None:
+            return self._decoded.result()
+        chunks, self._chunks = self._chunks, []
+        body = b"".join(chunks)
+        del chunks
+        if coding := self._header(b"content-encoding"):
+            body = inflate(body, coding, self._service.max_request_bytes)
+        request, self._binary_outputs = decode_request(
+            body,
+            self._header(b"inference-header-content-length"),
+            model.signature,
+            model.description.settings.max_batch_size > 0,
+            model.dialect,
+        )
+        request.headers, request.query, request.wire_size = self._headers, self._query, len(body)
+        self._dialect = model.dialect
+        return request
+
+    def _submit(self) -> None:
         if not self.over:
             try:
                 self._job = self._service.infer(self._name, self._version, self)
             except Exception as error:
                 self.on_error(as_serving_error(error))
 
-    def cancel(self) -> None:
-        if self._job:
-            self._job.cancel()
-        self._end()
+    def _is_slow_to_decode(self, size: int) -> bool:
+        return size > SLOW_BYTES or bool(self._header(b"content-encoding"))
 
-    def decode(self, model: ServedModel) -> InferRequest:
-        body, self._chunks = b"".join(self._chunks), []
-        if coding := self._header(b"content-encoding"):
-            body = inflate(body, coding, self._service.max_request_bytes)
-        description = model.description
-        request, self._binary_outputs = decode_request(
-            body,
-            self._header(b"inference-header-content-length"),
-            description.signature,
-            description.settings.max_batch_size > 0,
-            model.dialect,
-        )
-        request.headers, request.query, request.wire_size = self._headers, self._query, len(body)
-        self._dialect = model.dialect
-        return request
+    async def _decode_aside(self) -> None:
+        """Whatever goes wrong here is raised again when the request is submitted."""
+        with suppress(ServingError):
+            decoding = decode_aside(
+                self.decode, self._service.catalog.find(self._name, self._version)
+            )
+            try:
+                await asyncio.wait([decoding])
+            finally:
+                decoding.cancel()
+            self._decoded = decoding
+        self._task = None
+        self._submit()
+        self._decoded = None
 
     def on_response(self, response: InferResponse) -> None:
         text, binary = encode_response(response, self._binary_outputs, self._dialect)

@@ -11,6 +11,8 @@ import orjson
 from kserve_v2.protocol.datatypes import Array, Datatype, narrow_floats, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
 from kserve_v2.protocol.tensors import MAX_RANK, bad_input, wrong_count
+from kserve_v2.rest.json_numbers import LongArray, plain_numbers
+from kserve_v2.rest.json_text import parse_value
 
 # `struct` refuses what numpy would coerce: text, fractions and values out of range.
 _STRUCT_CODE = {
@@ -38,8 +40,13 @@ _NON_FINITE: dict[str, tuple[Any, Any, Any]] = {
 }
 
 
-def from_json(name: str, datatype: Datatype, shape: tuple[int, ...], data: Any) -> Array:
+def from_json(
+    name: str, datatype: Datatype, shape: tuple[int, ...], data: Any, first: int = 0
+) -> Array:
+    """`first` is the index of the first element, for messages."""
     if type(data) is not list:
+        if type(data) is LongArray:
+            return _from_long(name, datatype, shape, data)
         data = [data]
     elif data and type(data[0]) is list:
         data = flatten(name, shape, data)
@@ -51,14 +58,37 @@ def from_json(name: str, datatype: Datatype, shape: tuple[int, ...], data: Any) 
         except (struct.error, OverflowError):
             pass  # Look at each value, to convert it or to name it.
     if datatype.kind == "bytes":
-        return object_array(_texts(name, data), shape)
+        return object_array(_texts(name, data, first), shape)
     if datatype.kind == "float":
-        return _floats(name, datatype, data).reshape(shape)
-    return _whole_numbers(name, datatype, data).reshape(shape)
+        return _floats(name, datatype, data, first).reshape(shape)
+    return _whole_numbers(name, datatype, data, first).reshape(shape)
+
+
+def _from_long(name: str, datatype: Datatype, shape: tuple[int, ...], data: LongArray) -> Array:
+    count = math.prod(data.nesting)
+    if count != math.prod(shape):
+        raise wrong_count(name, shape, count)
+    _check_nesting(name, shape, list(data.nesting))
+    array, filled = np.empty(count, datatype.dtype), 0
+    for piece in data.pieces():
+        values = plain_numbers(piece, datatype)
+        if values is None:
+            try:
+                elements = parse_value(piece)
+            except InvalidRequest as error:
+                raise bad_input(name, f"{error}, counting from element {filled}") from None
+            values = from_json(name, datatype, (len(elements),), elements, filled)
+        array[filled : filled + len(values)] = values
+        filled += len(values)
+    if filled != count:
+        raise bad_input(name, "its data is not valid JSON: a comma has no value beside it")
+    return array.reshape(shape)
 
 
 def nesting_of(data: Any) -> tuple[int, ...]:
     """The shape that the first elements suggest. `from_json` holds the rest against it."""
+    if type(data) is LongArray:
+        return data.nesting
     sizes: list[int] = []
     while type(data) is list and len(sizes) < MAX_RANK:
         sizes.append(len(data))
@@ -76,44 +106,47 @@ def flatten(name: str, shape: tuple[int, ...], data: list[Any]) -> list[Any]:
             raise bad_input(name, f"data is nested more than {MAX_RANK} deep")
         sizes.append(size)
         data = data[0] if len(data) == 1 else list(chain.from_iterable(data))
-    # The innermost lists may be flat, but the outer ones must be the shape's own.
-    outer = [size for size in sizes if size != 1][:-1]
-    if (
-        len(data) == math.prod(shape)
-        and outer != [s for s in shape if s != 1][: len(outer)]
-        and data
-    ):
-        raise bad_input(name, f"data is nested as {sizes}, but shape is {list(shape)}")
+    if data and len(data) == math.prod(shape):
+        _check_nesting(name, shape, sizes)
     return data
+
+
+def _check_nesting(name: str, shape: tuple[int, ...], sizes: list[int]) -> None:
+    """The innermost lists may be flat, but the outer ones must be the shape's own."""
+    outer = [size for size in sizes if size != 1][:-1]
+    if outer != [size for size in shape if size != 1][: len(outer)]:
+        raise bad_input(name, f"data is nested as {sizes}, but shape is {list(shape)}")
 
 
 def _bad_element(name: str, index: int, value: Any, wanted: str) -> InvalidRequest:
     return bad_input(name, f"element {index} is {quoted(value)}, but {wanted}")
 
 
-def _texts(name: str, data: list[Any]) -> list[bytes]:
+def _texts(name: str, data: list[Any], first: int) -> list[bytes]:
     try:
         return list(map(str.encode, data))
     except TypeError:
         index = next(index for index, value in enumerate(data) if type(value) is not str)
-        raise _bad_element(name, index, data[index], "BYTES takes strings") from None
+        raise _bad_element(name, first + index, data[index], "BYTES takes strings") from None
 
 
-def _floats(name: str, datatype: Datatype, data: list[Any]) -> Array:
+def _floats(name: str, datatype: Datatype, data: list[Any], first: int) -> Array:
     for index, value in enumerate(data):
         if type(value) not in (float, int, bool):
             if type(value) in (list, dict) or value not in _FLOAT_WORDS:
-                raise _bad_element(name, index, value, f"{datatype} takes numbers")
+                raise _bad_element(name, first + index, value, f"{datatype} takes numbers")
             data[index] = _FLOAT_WORDS[value]
     values = np.array(data, np.float64)
     try:
         return narrow_floats(values, datatype)
     except OverflowError:
         index = int(np.where(np.isfinite(values), np.abs(values), 0).argmax())
-        raise _bad_element(name, index, data[index], f"{datatype} cannot hold that") from None
+        raise _bad_element(
+            name, first + index, data[index], f"{datatype} cannot hold that"
+        ) from None
 
 
-def _whole_numbers(name: str, datatype: Datatype, data: list[Any]) -> Array:
+def _whole_numbers(name: str, datatype: Datatype, data: list[Any], first: int) -> Array:
     if datatype is Datatype.BOOL:
         low, high, wanted = 0, 1, "BOOL takes true or false"
     else:
@@ -123,7 +156,7 @@ def _whole_numbers(name: str, datatype: Datatype, data: list[Any]) -> Array:
         if type(value) is float and value.is_integer() and abs(value) <= _LARGEST_EXACT_FLOAT:
             value = data[index] = int(value)
         if type(value) not in (int, bool) or not low <= value <= high:
-            raise _bad_element(name, index, value, wanted)
+            raise _bad_element(name, first + index, value, wanted)
     return np.array(data, datatype.dtype)
 
 

@@ -5,21 +5,48 @@ import json
 import math
 from typing import Any
 
+import numpy as np
 import orjson
 
 from kserve_v2.protocol.errors import InvalidRequest
+
+# The parser holds the GIL until it has made an object for each value.
+MAX_VALUES, MAX_CONTAINERS = 1 << 23, 1 << 20
 
 
 def parse_object(text: bytes | memoryview) -> dict[str, Any]:
     if text[:3] == codecs.BOM_UTF8:
         text = text[3:]
-    try:
-        document = orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        document = _parse_with_tokens(bytes(text), error)
+    if len(text) > 2 * MAX_CONTAINERS:
+        _check_counts(bytes(text))
+    document = parse_value(text)
     if type(document) is not dict:
         raise InvalidRequest("the body must be a JSON object")
     return document
+
+
+def parse_value(text: bytes | memoryview) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        return _parse_with_tokens(bytes(text), error)
+
+
+def _check_counts(text: bytes) -> None:
+    if text.count(b",") < MAX_VALUES and text.count(b"[") + text.count(b"{") <= MAX_CONTAINERS:
+        return
+    # Those inside strings do not count.
+    codes = np.frombuffer(text.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    outside = codes[~np.logical_xor.accumulate(codes == ord('"'))].tobytes()
+    if (
+        outside.count(b",") >= MAX_VALUES
+        or outside.count(b"[") + outside.count(b"{") > MAX_CONTAINERS
+    ):
+        raise InvalidRequest(
+            f"the JSON has more than {MAX_VALUES} values, or {MAX_CONTAINERS} lists and objects, "
+            "apart from the numbers of an infer call's tensors; send less, or use binary tensors",
+            413,
+        )
 
 
 def _parse_with_tokens(text: bytes, fault: Exception) -> Any:

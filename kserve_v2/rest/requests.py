@@ -16,6 +16,7 @@ from kserve_v2.protocol.tensors import (
     settle_shape,
 )
 from kserve_v2.rest.json_data import from_json, nesting_of
+from kserve_v2.rest.json_numbers import LONG_BYTES, parse_request
 from kserve_v2.rest.json_text import parse_object
 
 HEADER = "Inference-Header-Content-Length"
@@ -35,7 +36,7 @@ def decode_request(
 ) -> tuple[InferRequest, BinaryOutputs]:
     if header_length is None:
         try:
-            document = parse_object(body)
+            document = parse_object(body) if len(body) < LONG_BYTES else parse_request(body)
         except InvalidRequest as error:
             if b"binary_data_size" not in body:
                 raise

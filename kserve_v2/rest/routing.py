@@ -11,6 +11,7 @@ from pydantic.json_schema import models_json_schema
 
 from kserve_v2.protocol.errors import NotFound, TooLarge, quoted
 from kserve_v2.rest import schemas
+from kserve_v2.rest.aside import SLOW_BYTES, decode_aside
 from kserve_v2.rest.compression import inflate
 from kserve_v2.rest.json_text import parse_object
 from kserve_v2.service import Service
@@ -121,7 +122,9 @@ def readiness(ready: bool, what: str, **fields: str) -> Response:
 async def read_object(request: Request, service: Service) -> dict[str, Any]:
     """The JSON body. An empty one is an empty object."""
     body = await read_body(request, service)
-    return {} if not body or body.isspace() else parse_object(body)
+    if not body or body.isspace():
+        return {}
+    return await decode_aside(parse_object, body) if len(body) > SLOW_BYTES else parse_object(body)
 
 
 async def read_body(request: Request, service: Service) -> bytes:
@@ -133,4 +136,6 @@ async def read_body(request: Request, service: Service) -> bytes:
         if len(body) > limit:
             raise TooLarge(limit)
     coding = request.headers.get("content-encoding", "").encode("latin-1")
-    return inflate(bytes(body), coding, limit) if body else b""
+    return (
+        await decode_aside(inflate, bytes(body), coding, limit) if coding and body else bytes(body)
+    )

@@ -38,7 +38,9 @@ class ResponseCache:
         # Headers are often about the one caller.
         if size > self.most_bytes or response.headers or key in self._entries:
             return
-        self._entries[key] = _copy(response), size
+        self._entries[key] = (kept := _copy(response)), size
+        # An output may be a view, which would keep its whole batch alive.
+        kept.outputs = {name: array.copy() for name, array in (kept.outputs or {}).items()}
         self._bytes += size
         while self._bytes > self.most_bytes:
             self._bytes -= self._entries.popitem(last=False)[1][1]

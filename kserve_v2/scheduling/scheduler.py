@@ -126,7 +126,7 @@ class Scheduler:
         self._dispatch()
 
     def call_returned(self, call: RunningCall, seconds: float) -> None:
-        self.stats.count_batch(call.rows, seconds)
+        self.stats.count_batch(sum(call.rows), seconds)
         self._dispatch()
 
     def call_raised(self, parts: list[Part], error: ServingError, merged: bool) -> None:

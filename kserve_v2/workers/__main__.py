@@ -9,6 +9,7 @@ import sys
 from typing import NoReturn
 
 from kserve_v2.logs import configure_logging
+from kserve_v2.tuning import keep_freed_memory
 from kserve_v2.workers.link import Link
 from kserve_v2.workers.runner import Runner
 
@@ -20,6 +21,7 @@ def main() -> NoReturn:
     _die_with_the_server(lifeline)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
+    keep_freed_memory()
     source, log_settings = pickle.load(sys.stdin.buffer)
     configure_logging(log_settings, f"{source.name}/{source.version}")
     link = Link(socket.socket(fileno=work), socket.socket(fileno=control), next(iter(arena), None))

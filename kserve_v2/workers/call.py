@@ -3,12 +3,13 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from kserve_v2.context import Request, SequenceState, wanted_outputs
 from kserve_v2.handle import Line, Replies
+from kserve_v2.model import Model
 from kserve_v2.protocol.datatypes import Array, object_array
 from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.errors import ServingError, TimedOut
@@ -54,7 +55,7 @@ class Workplace:
 
 
 class Call:
-    """Sends `(replies, returned)`.
+    """Sends `(replies, returned, merged outputs)`; only a MergedCall has the last.
 
     A reply is `(ticket, outputs, extras, final, error)`, whose extras are None, or the parameters,
     the headers and the outputs' parameters. `returned` is None until the model's method has ended,
@@ -108,6 +109,9 @@ class Call:
             else:
                 self.requests.append(request)
                 start += rows
+
+    def run(self, model: Model) -> Awaitable[None] | None:
+        return model.execute(self.requests) if self.is_wanted else None
 
     def _schedule(self, request: Request, given: Any, seat: tuple[int, int] | None) -> None:
         request.schedule = schedule = Schedule(*given)
@@ -273,7 +277,7 @@ class Call:
     def _flush(self, blobs: Sequence[Array] = (), returned: Any = None) -> None:
         replies, self._replies = self._replies, []
         if replies or returned:
-            self._place.link.send((replies, returned), blobs)
+            self._place.link.send((replies, returned, None), blobs)
 
     def _report(self, error: BaseException, merged: bool = False) -> tuple[str, int, str]:
         if isinstance(error, ServingError):

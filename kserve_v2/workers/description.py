@@ -30,6 +30,7 @@ class Description:
     reports_ready: bool = False
     metadata: Mapping[str, Any] = field(default_factory=dict)
     http_routes: tuple[tuple[str, str], ...] = ()
+    takes_merged: bool = False  # whether the server may merge its inputs, and cut its outputs
 
     def to_plain(self) -> tuple[Any, list[Any]]:
         """A message and its blobs."""
@@ -90,6 +91,10 @@ def describe(model: Model, source: ModelSource) -> Description:
         _check_batchable(signature)
     if values.get("response_cache") and (signature.streaming or values.get("sequences")):
         raise LoadError("streams and sequences cannot be cached; turn the response cache off")
+    # The others need each request on its own: to cancel it, to decode it, or to keep its state.
+    one_by_one = is_async or signature.streaming or values.get("sequences")
+    one_by_one = one_by_one or not signature.check_outputs or any(s.text for s in signature.inputs)
+    takes_merged = not one_by_one and not _overrides(model, "execute")
     return Description(
         signature,
         Settings(**values),
@@ -101,6 +106,7 @@ def describe(model: Model, source: ModelSource) -> Description:
         _overrides(model, "report_ready"),
         as_json(dict(model.reported_metadata)),
         tuple((str(method).upper(), str(path)) for method, path in model.http_routes),
+        takes_merged,
     )
 
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from kserve_v2 import logs
 from kserve_v2.source import ModelSource
+from kserve_v2.tuning import worker_environment
 from kserve_v2.workers.link import Link
 from kserve_v2.workers.runner import Runner
 
@@ -71,6 +72,7 @@ class ProcessHost(Host):
                 [sys.executable, "-P", "-u", "-m", "kserve_v2.workers", *map(str, passed)],
                 stdin=subprocess.PIPE,
                 pass_fds=passed,
+                env=worker_environment(source.settings.get("instances", 1)),
                 start_new_session=True,  # Ctrl-C is for the server, which stops workers last.
             )
         except OSError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import marshal
 import os
 import socket
 from abc import ABC, abstractmethod
@@ -9,6 +10,9 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import Any, Protocol
 
+import numpy as np
+
+from kserve_v2.context import wanted_outputs
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import LoadError, ServingError, TimedOut, Unavailable, quoted
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
@@ -73,7 +77,7 @@ class RunningCall:
         self.instance = instance
         self.id = call_id
         self.size = self.open = size
-        self.rows = 0
+        self.rows: list[int] = []  # of each task
         self.started = self.heard = monotonic()
         self.returned = self.overdue = False
 
@@ -151,19 +155,19 @@ class Instance:
         call = RunningCall(self, self._next_ticket, len(tasks))
         blobs: list[Array] = []
         entries = []
+        merges = self.description.takes_merged and tasks[0].rows
         for ticket, task in enumerate(tasks, call.id):
             task.call, task.ticket, task.unread = call, ticket, 0
             self._tasks[ticket] = task
-            call.rows += task.rows or 1
-            request = task.request
-            unusual = None
+            call.rows.append(task.rows or 1)
+            request, unusual = task.request, None
             if request.schedule is not UNSCHEDULED or request.streaming or request.http:
                 unusual = tuple(request.schedule), task.seat, request.streaming, request.http
             entries.append(
                 (
                     request.id,
                     request.parameters,
-                    pack(task.inputs, blobs),
+                    () if merges else pack(task.inputs, blobs),
                     task.rows,
                     request.bytes_were_text,
                     unusual,
@@ -174,12 +178,13 @@ class Instance:
                     request.query,
                 )
             )
+        work = _merged(tasks, sum(call.rows), entries, blobs) if merges else entries
         self._next_ticket += len(tasks)
         self._calls[call.id] = call
         self.busy += 1
         if self._timer is None and self._timeout:
             self._timer = self._loop.call_later(self._timeout, self._check_timeouts)
-        self._work.send((call.id, entries), blobs)
+        self._work.send((call.id, len(tasks), work), blobs)
         return call
 
     def tell(self, kind: str, number: int, payload: Any = None) -> None:
@@ -256,7 +261,7 @@ class Instance:
             self._probe.set_result(payload)
 
     def _on_replies(self, message: Any, blobs: list[Any]) -> None:
-        replies, returned = message
+        replies, returned, merged = message
         now = monotonic()
         raised = None
         if returned:
@@ -267,6 +272,8 @@ class Instance:
             self.busy -= 1
             raised = returned[1]
             self._forget_if_over(call)
+            if merged is not None:
+                self._cut(call, unpack(merged, blobs), now - call.started)
         for ticket, packed, extras, final, error in replies:
             task = self._tasks.get(ticket)
             if task is None or task.call is None:
@@ -290,6 +297,18 @@ class Instance:
         if returned:
             assert call is not None
             self.owner.call_returned(call, now - call.started)
+
+    def _cut(self, call: RunningCall, outputs: Tensors, seconds: float) -> None:
+        """The worker has checked that each output has a row for each row of the call."""
+        self.has_answered, stop = True, 0
+        self._calls.pop(call.id, None)
+        for ticket, rows in enumerate(call.rows, call.id):
+            start, stop = stop, stop + rows
+            if task := self._tasks.pop(ticket, None):
+                task.call, own = None, {}
+                for name in task.request.outputs or outputs:
+                    own[name] = outputs[name][start:stop]
+                task.respond(InferResponse(own, {}, {}, True, seconds))
 
     def _release(self, ticket: int) -> Task | None:
         task = self._tasks.pop(ticket, None)
@@ -347,6 +366,15 @@ class Instance:
         if not call.returned and self._host.can_be_killed:
             self._accepting = False
             self._host.kill()
+
+
+def _merged(tasks: Sequence[Task], rows: int, entries: list[Any], blobs: list[Array]) -> Any:
+    first = tasks[0]
+    inputs = first.inputs
+    if len(tasks) > 1:
+        inputs = {name: np.concatenate([task.inputs[name] for task in tasks]) for name in inputs}
+    wanted = wanted_outputs([task.request for task in tasks])
+    return pack(inputs, blobs), rows, first.request.parameters, wanted, marshal.dumps(entries, 2)
 
 
 async def _first_of(*futures: "asyncio.Future[Any]") -> None:

@@ -10,6 +10,7 @@ from kserve_v2 import logs
 from kserve_v2.handle import ServerHandle
 from kserve_v2.model import Model
 from kserve_v2.source import ModelSource
+from kserve_v2.tuning import narrow_threads
 from kserve_v2.workers.call import Call, OpenRequest, Workplace
 from kserve_v2.workers.description import describe, runs_on_a_loop
 from kserve_v2.workers.frames import ANSWER, CANCEL, CREDIT, DROP_SEQUENCE, LOG_SETTINGS, PROBE
@@ -17,6 +18,7 @@ from kserve_v2.workers.imports import importable
 from kserve_v2.workers.line import WorkerLine
 from kserve_v2.workers.link import Link
 from kserve_v2.workers.loading import build, explain
+from kserve_v2.workers.merged_call import MergedCall
 from kserve_v2.workers.warm_up import WarmUp
 
 if TYPE_CHECKING:
@@ -64,7 +66,9 @@ class Runner:
         try:
             with importable(source.folders, shared_process=source.in_thread):
                 self._model = build(source, ServerHandle(self._line))
+                self._share_threads()
                 self._invoke(self._model.load)
+                self._share_threads()
                 description = describe(self._model, source)
                 for batch in self._model.warm_up_calls:
                     self._warm_up(WarmUp(description, batch))
@@ -80,6 +84,11 @@ class Runner:
         )
         self._link.send(*description.to_plain())
         return True
+
+    def _share_threads(self) -> None:
+        instances = getattr(self._model, "instances", 1)
+        if type(instances) is int and instances > 1 and "instances" not in self._source.settings:
+            narrow_threads(instances)
 
     def _warm_up(self, call: WarmUp) -> None:
         self._invoke(lambda: self._model.execute(call.requests))
@@ -145,11 +154,11 @@ class Runner:
         await asyncio.gather(*tasks)
 
     def _read_calls(self, start: Callable[[Call], object]) -> None:
-        for (call_id, entries), blobs in self._link.calls():
-            call = Call(self._place, call_id)
+        for (call_id, count, entries), blobs in self._link.calls():
+            call = (MergedCall if type(entries) is tuple else Call)(self._place, call_id)
             with self._admitting:
                 call.admit(entries, blobs)
-                self._next_ticket = call_id + len(entries)
+                self._next_ticket = call_id + count
                 for ticket in [t for t in self._cancelled_early if t < self._next_ticket]:
                     self._cancelled_early.remove(ticket)
                     if request := self._open.get(ticket):
@@ -160,7 +169,7 @@ class Runner:
 
     def _execute(self, call: Call) -> None:
         try:
-            pending = self._model.execute(call.requests) if call.is_wanted else None
+            pending = call.run(self._model)
             if pending is not None and inspect.isawaitable(pending):
                 # A plain `def` that returns an awaitable.
                 import asyncio
@@ -178,7 +187,7 @@ class Runner:
         assert task is not None
         call.interrupt = lambda: loop.call_soon_threadsafe(task.cancel)
         try:
-            pending = self._model.execute(call.requests) if call.is_wanted else None
+            pending = call.run(self._model)
             if pending is not None:
                 await pending
         except BaseException as error:

@@ -36,6 +36,13 @@ def test_every_check_passes(tmp_path, skipped_by):
     assert len(CHECKS) >= 80
 
 
+def test_the_public_grpc_engine_passes_too(tmp_path):
+    write_models(tmp_path / "models", "kserve-v2")
+    with serve(tmp_path / "models", *EVERY_EXTENSION, "--grpc-engine=aio") as server:
+        result = run("conformance", "--grpc", server.grpc, "--strict", "--risky", "--allow-changes")
+    assert result.returncode == 0, result.stdout
+
+
 def test_tritons_layout_passes(tmp_path, skipped_by):
     write_models(tmp_path / "models", "triton")
     flags = [f"--model-repository={tmp_path / 'models'}", *FREE_PORTS, *LOOPBACK, *EVERY_EXTENSION]

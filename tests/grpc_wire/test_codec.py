@@ -2,13 +2,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2
 
 from grpc_wire.calls import raw_request, typed_request
 from kserve_v2 import InvalidRequest
-from kserve_v2.grpc.codec import decode_request, encode_response
+from kserve_v2.grpc.codec import decode_request, encode_response, split_raw
 from kserve_v2.grpc.inference import ModelInferRequest, ModelInferResponse, parse
 from kserve_v2.protocol.messages import InferResponse
 from protocol.samples import DTYPES, TYPED_FIELDS, assert_same, extremes, raw_bytes, tensors
@@ -86,3 +87,20 @@ def test_any_bytes_are_understood_or_refused(sound, position, damage):
     else:
         declared = service_pb2.ModelInferRequest.FromString(payload).inputs
         assert [list(array.shape) for array in inputs.values()] == [e.shape for e in declared]
+
+
+@given(st.lists(st.binary(max_size=300), max_size=4), st.integers(0, 999), st.binary(max_size=2))
+def test_splitting_off_raw_contents_changes_nothing(raw, cut, junk):
+    whole = ModelInferRequest(model_name="m", id="i" * 200, raw_input_contents=raw)
+    for payload in (whole.SerializeToString(), whole.SerializeToString()[:cut] + junk):
+        rest, views = split_raw(payload)
+        try:
+            expected = ModelInferRequest.FromString(payload)
+        except DecodeError:
+            with pytest.raises(DecodeError):
+                ModelInferRequest.FromString(rest)
+        else:
+            message = ModelInferRequest.FromString(rest)
+            message.raw_input_contents.extend(map(bytes, views))
+            assert message == expected
+    assert len(split_raw(whole.SerializeToString())[1]) == len(raw)

@@ -155,9 +155,9 @@ def test_a_reader_who_stops_holds_the_model_back_and_one_who_leaves_stops_it(
     assert exchange(stub, raw_request(model, count=1)) == [("", 0, False)]
 
 
-def test_at_shutdown_streams_finish_their_requests_and_then_end(tmp_path):
+def test_at_shutdown_streams_finish_their_requests_and_then_end(tmp_path, engine):
     folder = write_model(tmp_path / "gate", wire_models.GATE, wire_models.IN_A_THREAD)
-    with serve(folder) as server, open_channel(server) as channel:
+    with serve(folder, engine) as server, open_channel(server) as channel:
         stub = GRPCInferenceServiceStub(channel)
         health = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
         assert next(health).status == health_pb2.HealthCheckResponse.SERVING

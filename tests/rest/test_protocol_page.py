@@ -13,6 +13,7 @@ from kserve_v2.protocol.errors import GRPC_CODE_BY_STATUS
 from kserve_v2.protocol.schema import INFERENCE
 from kserve_v2.protocol.tensors import MAX_EMPTY_EXTENT, MAX_RANK
 from kserve_v2.rest.connection import MAX_HEAD_BYTES
+from kserve_v2.rest.json_text import MAX_CONTAINERS, MAX_VALUES
 from kserve_v2.rest.listener import KEEP_ALIVE_SECONDS
 from kserve_v2.service import Service
 
@@ -40,6 +41,8 @@ def test_the_limits():
     assert list(map(int, numbers)) == [
         DEFAULT_MAX_REQUEST_BYTES >> 20,
         MAX_HEAD_BYTES >> 10,
+        MAX_VALUES,
+        MAX_CONTAINERS,
         MAX_RANK,
         MAX_EMPTY_EXTENT,
         KEEP_ALIVE_SECONDS,

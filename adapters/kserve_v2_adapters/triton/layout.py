@@ -17,7 +17,7 @@ from kserve_v2_adapters.triton.config_file import (
     read_config,
     with_defaults,
 )
-from kserve_v2_adapters.triton.defaults import fill_in
+from kserve_v2_adapters.triton.defaults import fill_in, instances
 from kserve_v2_adapters.triton.rules import check_complete, check_supported
 
 DIALECT = Dialect(
@@ -84,12 +84,15 @@ class TritonLayout:
         backend = BACKENDS[choose_backend(config, versions[0])]
         file_in(folder, config["default_model_filename"], "default_model_filename")
         options = {
-            "config": fill_in(config),
+            "config": (complete := fill_in(config)),
             "auto_complete": self.auto_complete,
             "default_max_batch_size": self.default_max_batch_size,
         }
+        settings = {"instances": len(instances(complete))}  # Each worker's threads depend on it.
         return [
-            ModelSource(name, v.name, backend.adapter, v, (v, folder), {}, options, DIALECT, notes)
+            ModelSource(
+                name, v.name, backend.adapter, v, (v, folder), settings, options, DIALECT, notes
+            )
             for v in versions
         ]
 

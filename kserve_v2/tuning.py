@@ -1,0 +1,67 @@
+"""Fits a process to its machine: the allocator, and the threads that math libraries start."""
+
+import ctypes
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+)
+_OURS = "_KSERVE_V2_CHOSE_THREADS"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES, _MAPPED_FROM = 16 << 20, 4 << 20
+
+
+def keep_freed_memory() -> None:
+    """glibc gives a tensor's pages back at once, and faulting them in again costs more than
+    all the rest of a large request."""
+    if not any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ):
+        with suppress(AttributeError, OSError):
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(_M_MMAP_THRESHOLD, _MAPPED_FROM)
+            mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def usable_cpus(
+    cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
+) -> int:
+    """The fewer of the cores that this process may run on, and those that its quota pays for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits, folders = [float(cores or 1)], [cgroups, cgroups / "cpu"]
+    with suppress(OSError):
+        for _, controllers, path in (line.split(":", 2) for line in own.read_text().splitlines()):
+            if not controllers or "cpu" in controllers.split(","):
+                folder = cgroups / ("cpu" if controllers else "") / path.lstrip("/")
+                folders += [
+                    each for each in (folder, *folder.parents) if each.is_relative_to(cgroups)
+                ]
+    for folder in folders:
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # With no quota, it reads "max" or -1.
+                quota, period = " ".join((folder / file).read_text() for file in files).split()
+                limits += [int(quota) / int(period)] if int(quota) > 0 else []
+    return math.ceil(min(limits))
+
+
+def worker_environment(instances: int) -> dict[str, str]:
+    """A model's instances share the cores. A count that the user has set stands for all."""
+    chosen = {name: os.environ[name] for name in THREAD_VARIABLES if os.environ.get(name)}
+    share = next(iter(chosen.values()), "") or str(max(usable_cpus() // instances, 1))
+    ours = {} if chosen else {_OURS: "1"}
+    return {**os.environ, **dict.fromkeys(THREAD_VARIABLES, share), **chosen, **ours}
+
+
+def narrow_threads(instances: int) -> None:
+    """For a worker that learns from its model that it is one of several."""
+    share = max(usable_cpus() // instances, 1)
+    if _OURS in os.environ and share < int(os.environ["OMP_NUM_THREADS"]):
+        from threadpoolctl import threadpool_limits
+
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(share)))
+        threadpool_limits(share)
