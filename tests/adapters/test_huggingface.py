@@ -28,6 +28,7 @@ def repository(tmp_path_factory):
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(SST2)
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # More would spin against the other tests' processes.
     bert = transformers.BertConfig
     entails = bert(**BERT, label2id={"contradiction": 0, "entailment": 1})
     gpt = transformers.GPT2Config(vocab_size=30522, n_embd=16, n_layer=1, n_head=2, n_positions=64)
@@ -51,7 +52,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(repository):
-    with serve(repository) as server:
+    with serve(repository, env={"OMP_NUM_THREADS": "1"}) as server:
         yield server
 
 

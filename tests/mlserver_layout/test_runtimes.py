@@ -56,7 +56,8 @@ def server(root, models):
     for folder in root.iterdir():
         if folder.name != "sk-own":
             (folder / "model.toml").write_text('isolation = "thread"')
-    with start_ours(root, {"MLSERVER_MODEL_HUGGINGFACE_PRETRAINED_MODEL": SST2}) as server:
+    variables = {"MLSERVER_MODEL_HUGGINGFACE_PRETRAINED_MODEL": SST2, "OMP_NUM_THREADS": "1"}
+    with start_ours(root, variables) as server:
         yield server
 
 
