@@ -34,9 +34,6 @@ spec:
         - --model_dir=/mnt/models
         - --http_port=8080
         - --grpc_port=8081
-      env:
-        - name: OMP_NUM_THREADS
-          valueFrom: {resourceFieldRef: {resource: limits.cpu}}
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 5
@@ -85,8 +82,6 @@ spec:
         - {name: MLSERVER_MODEL_IMPLEMENTATION, value: "{{.Labels.modelClass}}"}
         - {name: MLSERVER_HTTP_PORT, value: "8080"}
         - {name: MLSERVER_GRPC_PORT, value: "9000"}
-        - name: OMP_NUM_THREADS
-          valueFrom: {resourceFieldRef: {resource: limits.cpu}}
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 5
@@ -129,9 +124,6 @@ spec:
         - --model-store=/mnt/models
         - --http-port=8080
         - --grpc-port=9000
-      env:
-        - name: OMP_NUM_THREADS
-          valueFrom: {resourceFieldRef: {resource: limits.cpu}}
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 5
