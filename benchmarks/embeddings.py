@@ -1,4 +1,4 @@
-"""MiniLM on texts of mixed length: what batching gives, and what padding to buckets would."""
+"""MiniLM on texts of mixed length: what batching gives, and what padding to buckets adds."""
 
 import shutil
 from collections.abc import Iterator
@@ -18,6 +18,9 @@ from tables import Record, medians_table
 # The ONNX export of sentence-transformers/all-MiniLM-L6-v2.
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 CONNECTIONS = 32
+PADDING = """pad_inputs = {input_ids = 0, attention_mask = 0, token_type_ids = 0}
+trim_outputs = ["last_hidden_state"]
+"""
 WORDS = "the ferry leaves before noon when heavy rain floods every road near our unlovely town"
 
 
@@ -30,7 +33,7 @@ class Row:
 
     @property
     def model(self) -> str:
-        return f"{self.takes}-{self.max_batch_size}"
+        return f"{self.takes}-{self.max_batch_size}-{self.bucket}"
 
 
 ROWS = {
@@ -72,12 +75,12 @@ def run(names: list[str], options: Options) -> Iterator[Record]:
         def call_for(row: Row, text: str) -> Call:
             if row.takes == "texts":
                 return encode(row.model, {"text": np.array([text], object)}, "binary")
-            return encode(row.model, _padded(encoder.tokens([text]), row.bucket), "binary")
+            return encode(row.model, encoder.tokens([text]), "binary")
 
         def answer(row: Row, text: str) -> np.ndarray:
             if row.takes == "texts":
                 return encoder.embed([text])
-            return encoder.states(_padded(encoder.tokens([text]), row.bucket))
+            return encoder.states(encoder.tokens([text]))
 
         with serving_ours(partial(_write, files, names), options) as running:
             for turn, name in product(range(options.rounds), names):
@@ -92,10 +95,6 @@ def run(names: list[str], options: Options) -> Iterator[Record]:
                 yield {"row": name, "round": turn} | figures
 
 
-def _padded(tokens: dict[str, np.ndarray], bucket: int) -> dict[str, np.ndarray]:
-    return {name: np.pad(x, [(0, 0), (0, -x.shape[1] % bucket)]) for name, x in tokens.items()}
-
-
 def _write(files: Path, names: list[str], root: Path) -> list[str]:
     rows = {ROWS[name].model: ROWS[name] for name in names}
     for model, row in rows.items():
@@ -104,6 +103,7 @@ def _write(files: Path, names: list[str], root: Path) -> list[str]:
         if row.takes == "texts":
             shutil.copy(MODELS / "minilm.py", folder / "model.py")
         else:
+            settings += f"{PADDING}pad_to_multiple = {row.bucket}\n" if row.bucket > 1 else ""
             settings += "[options]\nthreads = 1\n"
         (folder / "model.toml").write_text(settings)
     return list(rows)

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 from kserve_v2.ports import address, cannot_listen, listen
 from kserve_v2.service import Service
+from kserve_v2.tuning import new_threads_yield
 
 
 class Doors:
@@ -40,7 +41,8 @@ class Doors:
             self._stack.push_async_callback(metrics.stop, 1.0)
         self._stack.push_async_callback(self._drain)
         if listening := self._sockets.get("grpc"):
-            await self._open_grpc(listening)
+            with new_threads_yield():
+                await self._open_grpc(listening)
         if listening := self._sockets.get("http"):
             http = HttpListener(create_app(service), listening, Connection.serving(service))
             await http.start()

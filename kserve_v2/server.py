@@ -46,8 +46,9 @@ class Server:
         """Serve until SIGINT or SIGTERM. Raises LoadError if the server cannot start."""
         keep_freed_memory()
         handle_signals = threading.current_thread() is threading.main_thread()
-        # Frozen, the objects of a hundred imports are not walked by every full collection.
-        uvloop.run(self._serve(lambda text: print(text, flush=True), gc.freeze, handle_signals))
+        uvloop.run(
+            self._serve(lambda text: print(text, flush=True), _calm_the_collector, handle_signals)
+        )
 
     def __enter__(self) -> Self:
         ready: Future[None] = Future()
@@ -106,3 +107,9 @@ class Server:
         if self._stop.is_set() and self._serving:
             self._serving.cancel()  # A second signal does not wait.
         self._stop.set()
+
+
+def _calm_the_collector() -> None:
+    """Requests leave almost no cycles, and the objects of a hundred imports never die."""
+    gc.freeze()
+    gc.set_threshold(10_000)

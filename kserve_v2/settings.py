@@ -19,6 +19,9 @@ class Settings:
     merge_requests: bool = True
     oversize: str = "split"
     preferred_batch_sizes: tuple[int, ...] = ()
+    pad_to_multiple: int = 8
+    pad_inputs: Mapping[str, float] = field(default_factory=dict)
+    trim_outputs: tuple[str, ...] = ()
     instances: int = 1
     max_concurrency: int = 1
     retry_failed_batches: bool = True
@@ -102,9 +105,12 @@ def _fault(key: str, value: Any) -> str | None:
             for level, own in value.items()
         )
         return None if valid else f"tables like [priority_queues.1], of {listed(_QUEUE_KEYS)}"
+    if key == "pad_inputs":
+        valid = isinstance(value, Mapping) and all(type(v) in (int, float) for v in value.values())
+        return None if valid else "a table of the numbers to pad with, like {input_ids = 0}"
     is_list = isinstance(value, list | tuple)
     if key == "preferred_batch_sizes":
         valid = is_list and all(type(size) is int and size > 0 for size in value)
         return None if valid else "a list of row counts, like [4, 8]"
     valid = is_list and all(type(name) is str for name in value)
-    return None if valid else 'a list of header names, like ["x-tenant"]'
+    return None if valid else 'a list of names, like ["x-tenant"]'

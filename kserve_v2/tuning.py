@@ -3,7 +3,8 @@
 import ctypes
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 THREAD_VARIABLES = (
@@ -26,6 +27,30 @@ def keep_freed_memory() -> None:
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_M_MMAP_THRESHOLD, _MAPPED_FROM)
             mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def yield_to_running_threads() -> bool:
+    """On waking, this thread and those that it starts will take an idle core, or wait their turn.
+
+    On a busy core it would otherwise interrupt the event loop for each message, and the work
+    would never bunch up. Returns whether that was a change.
+    """
+    with suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            return True
+    return False
+
+
+@contextmanager
+def new_threads_yield() -> Iterator[None]:
+    changed = yield_to_running_threads()
+    try:
+        yield
+    finally:
+        if changed:
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def usable_cpus(

@@ -1,24 +1,42 @@
 """Holds a request against a model's signature, before it queues."""
 
+from typing import Any
+
 from kserve_v2.protocol.datatypes import BY_DTYPE
 from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
-from kserve_v2.protocol.messages import InferRequest, Tensors
+from kserve_v2.protocol.messages import Form, InferRequest, Tensors
 from kserve_v2.protocol.specs import Signature
 from kserve_v2.protocol.tensors import bad_input
+
+_MOST_FORMS, _MOST_FORM_BYTES = 256, 8192
 
 
 def check_request(signature: Signature, request: InferRequest) -> None:
     """Also puts the inputs in the specs' order, and fills in the default outputs."""
-    if signature.only_describes or request.http:
+    if request.http:
+        request.form = None
         return
-    if signature.check_inputs and signature.inputs:
+    request.form = form = tuple([(k, each.dtype, each.shape) for k, each in request.inputs.items()])
+    if signature.only_describes:
+        return
+    if signature.check_inputs and signature.inputs and form not in signature.passed:
         request.inputs = _checked_inputs(signature, request.inputs)
+        request.form = tuple((k, each.dtype, each.shape) for k, each in request.inputs.items())
+        remember(signature.passed, request.form, True)
     if not request.outputs:
         request.outputs = signature.default_outputs
     elif known := signature.outputs_by_name:
         for name in request.outputs:
             if name not in known:
                 raise unknown_output(name, list(known))
+
+
+def remember(known: dict[Any, Any], form: Form, value: Any) -> None:
+    """Callers choose the forms, so only so many, and so large, are kept."""
+    if len(known) >= _MOST_FORMS:
+        known.clear()
+    if sum(len(name) + 64 for name, _, _ in form) <= _MOST_FORM_BYTES:
+        known[form] = value
 
 
 def unknown_output(name: str, known: list[str]) -> InvalidRequest:

@@ -10,6 +10,8 @@ from kserve_v2.protocol.schedule import UNSCHEDULED, Schedule
 
 Parameters: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, Array]
+# The name, dtype and shape of each input. Callers send the same few again and again.
+Form: TypeAlias = tuple[tuple[str, Any, tuple[int, ...]], ...]
 # Lower-case names. They stay bytes because most models never read them.
 RawHeaders: TypeAlias = list[tuple[bytes, bytes]]
 
@@ -34,6 +36,7 @@ class InferRequest:
     schedule: Schedule = UNSCHEDULED
     # The inputs that have yet to be read from shared memory.
     elsewhere: dict[str, tuple[Datatype, tuple[int, ...]]] | None = None
+    form: Form | None = None  # once checked
     bytes_were_text: bool = False
     streaming: bool = False  # it asks for a stream, of a model that streams on request
     http: tuple[str, str] | None = None  # the method and path, on a model's own route

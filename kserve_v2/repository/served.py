@@ -12,6 +12,7 @@ from kserve_v2.protocol.messages import Handle, InferRequest, Listener
 from kserve_v2.scheduling.cache import Hit, ResponseCache, Storing, cache_key
 from kserve_v2.scheduling.ensemble import EnsembleScheduler
 from kserve_v2.scheduling.merging import BatchKeys
+from kserve_v2.scheduling.padding import pad
 from kserve_v2.scheduling.scheduler import Scheduler
 from kserve_v2.scheduling.sequence_scheduler import SequenceScheduler
 from kserve_v2.scheduling.stats import Stats
@@ -50,6 +51,7 @@ class ServedModel:
         self.signature = description.signature
         self.stats = scheduler.stats
         self.pool = scheduler.pool if isinstance(scheduler, Scheduler) else None
+        self._pads = bool(description.settings.pad_inputs)
         self.notes = source.notes + description.notes
         self._cache = cache if description.settings.response_cache and cache.most_bytes else None
         self._cache_keys = BatchKeys(self.signature, description.settings.vary_headers, exact=True)
@@ -64,6 +66,8 @@ class ServedModel:
 
     def submit(self, request: InferRequest, listener: Listener) -> Handle:
         check_request(self.signature, request)
+        if self._pads and not request.http:
+            listener = pad(request, listener, self.description.settings)
         if self._cache is None or request.schedule.sequence_id or request.streaming or request.http:
             return self.scheduler.submit(request, listener)
         start = monotonic()

@@ -2,6 +2,8 @@
 
 import math
 import struct
+from collections.abc import Callable
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -54,7 +56,7 @@ def from_json(
         raise wrong_count(name, shape, len(data))
     if code := _STRUCT_CODE.get(datatype):
         try:
-            return np.ndarray(shape, datatype.dtype, struct.pack(f"<{len(data)}{code}", *data))
+            return np.ndarray(shape, datatype.dtype, _packer(len(data), code)(*data))
         except (struct.error, OverflowError):
             pass  # Look at each value, to convert it or to name it.
     if datatype.kind == "bytes":
@@ -62,6 +64,11 @@ def from_json(
     if datatype.kind == "float":
         return _floats(name, datatype, data, first).reshape(shape)
     return _whole_numbers(name, datatype, data, first).reshape(shape)
+
+
+@lru_cache(256)
+def _packer(count: int, code: str) -> Callable[..., bytes]:
+    return struct.Struct(f"<{count}{code}").pack
 
 
 def _from_long(name: str, datatype: Datatype, shape: tuple[int, ...], data: LongArray) -> Array:

@@ -50,7 +50,7 @@ def encode_response(
             entry["data"] = to_json(name, array)
     text = orjson.dumps(document, option=_NUMPY)
     # Cheaper than searching every tensor for values that are seldom there.
-    if b"null" in text or MISREAD_FP32 in text:
+    if text.find(b"null") >= 0 or text.find(MISREAD_FP32) >= 0:
         for entry in entries:
             if "data" in entry:
                 entry["data"] = respell(entry["data"], dialect.non_finite)

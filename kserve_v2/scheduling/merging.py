@@ -24,11 +24,17 @@ class BatchKeys:
         # With no known outputs, "all of them" cannot be joined with another caller's list.
         self._by_outputs = not signature.outputs
 
-    def of(self, request: InferRequest) -> Hashable:
-        key: list[Any] = [
-            (name, each.dtype, None if name in self._ragged else each.shape[1:])
-            for name, each in request.inputs.items()
-        ]
+    def of_tensors(self, request: InferRequest) -> str:
+        """As text, whose hash is kept."""
+        return repr(
+            [
+                (name, each.dtype.name, None if name in self._ragged else each.shape[1:])
+                for name, each in request.inputs.items()
+            ]
+        )
+
+    def of(self, request: InferRequest, of_tensors: str = "") -> Hashable:
+        key: list[Any] = [of_tensors or self.of_tensors(request)]
         if self._by_parameters and (
             request.parameters or request.input_parameters or request.output_parameters
         ):
@@ -40,7 +46,7 @@ class BatchKeys:
             key.append(tuple(sorted(varying, key=lambda header: header[0])))
         if self._by_outputs:
             key.append(request.outputs)
-        return tuple(key)
+        return key[0] if len(key) == 1 else tuple(key)
 
 
 def _in_order(values: dict[str, Any]) -> dict[str, Any]:

@@ -119,7 +119,7 @@ class BatchQueue(Generic[E]):
     def take(self, now: float) -> Batch[E] | float:
         """For a free instance and a queue that is not empty: a batch, or when to ask again."""
         lines = self._lines.values()
-        line = min(lines, key=_head_turn)
+        line = min(lines, key=_head_turn) if len(lines) > 1 else next(iter(lines))
         if self._company and not self._is_full(line):
             due = self._company.worth_waiting_until(line[0].arrived)
             if now < due:

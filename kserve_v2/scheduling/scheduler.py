@@ -5,7 +5,7 @@ import math
 from collections import Counter, deque
 from time import monotonic
 
-from kserve_v2.protocol.checks import count_rows
+from kserve_v2.protocol.checks import count_rows, remember
 from kserve_v2.protocol.errors import (
     InvalidRequest,
     ServingError,
@@ -14,7 +14,7 @@ from kserve_v2.protocol.errors import (
     as_serving_error,
     quoted,
 )
-from kserve_v2.protocol.messages import InferRequest, Listener
+from kserve_v2.protocol.messages import Form, InferRequest, Listener
 from kserve_v2.scheduling.alarm import Alarm
 from kserve_v2.scheduling.job import Job, Part
 from kserve_v2.scheduling.merging import BatchKeys
@@ -43,7 +43,8 @@ class Scheduler:
         self._unanswered = 0
         self._name = quoted(self.source.name)
         self._loop = asyncio.get_running_loop()
-        self._key_of = BatchKeys(self._signature, settings.vary_headers).of
+        self._keys = BatchKeys(self._signature, settings.vary_headers)
+        self._measured: dict[Form | None, tuple[int, str | None, int]] = {}
         self._queue = self._new_queue()
         self._reruns: deque[list[Part]] = deque()
         self._dispatch_due = False
@@ -75,17 +76,21 @@ class Scheduler:
         if self.pool.failure and (fault := self.fault):
             raise Unavailable(f"model {self._name} is not ready: {fault}")
         settings, level = self._settings, 0
-        rows = self._count_rows(request) if settings.max_batch_size else 0
-        key = self._key_of(request) if rows and settings.merge_requests else None
-        if not settings.forward_credentials and not _CREDENTIALS.isdisjoint(dict(request.headers)):
-            request.headers = [each for each in request.headers if each[0] not in _CREDENTIALS]
+        rows, tensors_key, weight = self._measured.get(request.form) or self._measure(request)
+        rows = 0 if request.streaming else rows
+        key = self._keys.of(request, tensors_key) if rows and tensors_key else None
+        if not settings.forward_credentials:
+            for name, _ in request.headers:
+                if name in _CREDENTIALS:
+                    request.headers = [
+                        each for each in request.headers if each[0] not in _CREDENTIALS
+                    ]
+                    break
         if settings.priority_levels:
             level = settings.level_of(request.schedule.priority)
             settings = self._by_level.get(level, settings)
-        weight = 0
-        for array in request.inputs.values():
-            weight += array.nbytes
-        weight = max(weight, request.wire_size)
+        if request.wire_size > weight:
+            weight = request.wire_size
         if (
             self.waiting >= settings.max_queue_size
             or self._waiting_bytes + weight > MAX_QUEUE_BYTES
@@ -95,7 +100,9 @@ class Scheduler:
         patience = settings.queue_timeout_ms / 1000 or math.inf
         if request.schedule.timeout and settings.allow_timeout_override:
             patience = min(patience, request.schedule.timeout / 1e6)
-        job.expires = min(job.arrived + patience, request.deadline or math.inf)
+        job.expires = job.arrived + patience
+        if request.deadline and request.deadline < job.expires:
+            job.expires = request.deadline
         if job.expires < self._expiry_alarm.due:
             self._expiry_alarm.set(job.expires)
         self._enqueue(job)
@@ -127,7 +134,13 @@ class Scheduler:
 
     def call_returned(self, call: RunningCall, seconds: float) -> None:
         self.stats.count_batch(sum(call.rows), seconds)
-        self._dispatch()
+        if 1 < call.size >= self.waiting and not self._reruns and not self._dispatch_due:
+            # Callers who have just been answered tend to be back at once. One look at the sockets
+            # lets them join the few that wait; else two half batches would take turns for ever.
+            self._dispatch_due = True
+            self._loop.call_soon(self._loop.call_soon, self._dispatch)
+        elif self.waiting or self._reruns:
+            self._dispatch()
 
     def call_raised(self, parts: list[Part], error: ServingError, merged: bool) -> None:
         settings = self._settings
@@ -175,10 +188,17 @@ class Scheduler:
     def _queued_jobs(self) -> list[Job]:
         return self._queue.entries()
 
+    def _measure(self, request: InferRequest) -> tuple[int, str | None, int]:
+        """Its rows, the tensors' part of its key, and their bytes: the same for all of its form."""
+        rows = self._count_rows(request) if self._settings.max_batch_size else 0
+        key = self._keys.of_tensors(request) if rows and self._settings.merge_requests else None
+        measures = rows, key, sum(array.nbytes for array in request.inputs.values())
+        if request.form:
+            remember(self._measured, request.form, measures)
+        return measures
+
     def _count_rows(self, request: InferRequest) -> int:
         """0 for a request that runs whole and alone."""
-        if request.streaming:
-            return 0
         try:
             rows = count_rows(request.inputs)
         except InvalidRequest:
@@ -229,7 +249,8 @@ class Scheduler:
                     return
                 parts = self._cut(batch)
             # Failing one request may end another of the same caller's.
-            parts = [part for part in parts if self._may_run(part.job, now)]
+            for part in parts:
+                self._may_run(part.job, now)
             self._run(instance, [part for part in parts if not part.job.over])
 
     def _cut(self, batch: Batch[Job]) -> list[Part]:

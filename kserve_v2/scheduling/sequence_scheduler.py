@@ -90,7 +90,8 @@ class SequenceScheduler(Scheduler):
     def call_returned(self, call: RunningCall, seconds: float) -> None:
         for sequence in self._calls.pop(call, ()):
             self._sequences.returned(sequence, monotonic())
-        super().call_returned(call, seconds)
+        self.stats.count_batch(sum(call.rows), seconds)
+        self._dispatch()
 
     def call_never_started(self, parts: list[Part], error: ServingError) -> None:
         for part in parts:

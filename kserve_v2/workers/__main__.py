@@ -9,7 +9,7 @@ import sys
 from typing import NoReturn
 
 from kserve_v2.logs import configure_logging
-from kserve_v2.tuning import keep_freed_memory
+from kserve_v2.tuning import keep_freed_memory, yield_to_running_threads
 from kserve_v2.workers.link import Link
 from kserve_v2.workers.runner import Runner
 
@@ -22,6 +22,7 @@ def main() -> NoReturn:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     keep_freed_memory()
+    yield_to_running_threads()
     source, log_settings = pickle.load(sys.stdin.buffer)
     configure_logging(log_settings, f"{source.name}/{source.version}")
     link = Link(socket.socket(fileno=work), socket.socket(fileno=control), next(iter(arena), None))

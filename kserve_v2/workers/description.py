@@ -89,6 +89,7 @@ def describe(model: Model, source: ModelSource) -> Description:
         values["max_concurrency"] = values.get("max_concurrency", 1) * values.pop("instances", 1)
     if values["max_batch_size"] and not signature.only_describes:
         _check_batchable(signature)
+    _check_padding(signature, values.get("pad_inputs", {}), values.get("trim_outputs", ()))
     if values.get("response_cache") and (signature.streaming or values.get("sequences")):
         raise LoadError("streams and sequences cannot be cached; turn the response cache off")
     # The others need each request on its own: to cancel it, to decode it, or to keep its state.
@@ -140,6 +141,24 @@ def _check_batchable(signature: Signature) -> None:
                 f"tensor {quoted(spec.name)} has shape {list(spec.shape)}, but batching needs "
                 "-1 as every tensor's first dimension; add it, or set max_batch_size = 0"
             )
+
+
+def _check_padding(
+    signature: Signature, padded: Mapping[str, float], trimmed: Sequence[str]
+) -> None:
+    for name, value in padded.items():
+        spec = signature.inputs_by_name.get(name)
+        if spec is None or spec.shape[1:2] != (-1,) or spec.datatype.kind == "bytes":
+            raise LoadError(
+                f"pad_inputs: {quoted(name)} must be an input of numbers, whose second size is -1"
+            )
+        if spec.datatype.kind != "float" and np.array(value).astype(spec.datatype.dtype) != value:
+            raise LoadError(
+                f"pad_inputs: {quoted(name)} is {spec.datatype}, which cannot hold {value}"
+            )
+    for name in trimmed:
+        if signature.outputs and name not in signature.outputs_by_name:
+            raise LoadError(f"trim_outputs: the model has no output {quoted(name)}")
 
 
 def _example(model: Model, signature: Signature) -> Tensors:

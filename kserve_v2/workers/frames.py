@@ -7,7 +7,7 @@ a model's code.
 
 import marshal
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -67,6 +67,9 @@ class Framer:
 
     def encode(self, message: Any, blobs: Sequence[Array] = ()) -> bytes:
         arena = self._arena
+        if not blobs:
+            envelope = marshal.dumps((message, (), arena.taken if arena else 0), 2)
+            return _LENGTHS.pack(len(envelope), 0) + envelope
         places, inline = [], []
         for blob in blobs:
             offset = arena.put(blob) if arena else None
@@ -77,8 +80,22 @@ class Framer:
         envelope = marshal.dumps((message, places, arena.taken if arena else 0), 2)
         return b"".join([_LENGTHS.pack(len(envelope), sum(map(len, inline))), envelope, *inline])
 
-    def feed(self, data: bytes) -> Iterator[tuple[Any, list[Any]]]:
+    def feed(self, data: bytes) -> Iterable[tuple[Any, list[Any]]]:
         """Each message that is now complete, with its blobs."""
+        size = len(data) - _LENGTHS.size
+        if (
+            0 < size < _LARGE_BYTES
+            and not self._received
+            and _LENGTHS.unpack_from(data) == (size, 0)
+        ):
+            message, places, taken = marshal.loads(data[_LENGTHS.size :])
+            if not places:  # The usual case: one small frame, whole.
+                if self._arena:
+                    self._arena.taken_by_other = taken
+                return ((message, []),)
+        return self._frames(data)
+
+    def _frames(self, data: bytes) -> Iterator[tuple[Any, list[Any]]]:
         received = self._received
         received += data
         while len(received) >= _LENGTHS.size:
