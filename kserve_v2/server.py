@@ -44,7 +44,7 @@ class Server:
 
     def run(self) -> None:
         """Serve until SIGINT or SIGTERM. Raises LoadError if the server cannot start."""
-        keep_freed_memory()
+        keep_freed_memory(one_heap=True)
         handle_signals = threading.current_thread() is threading.main_thread()
         uvloop.run(
             self._serve(lambda text: print(text, flush=True), _calm_the_collector, handle_signals)

@@ -15,18 +15,20 @@ THREAD_VARIABLES = (
     "RAYON_NUM_THREADS",
 )
 _OURS = "_KSERVE_V2_CHOSE_THREADS"
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _KEPT_BYTES, _MAPPED_FROM = 16 << 20, 4 << 20
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(one_heap: bool = False) -> None:
     """glibc gives a tensor's pages back at once, and faulting them in again costs more than
-    all the rest of a large request."""
+    all the rest of a large request. With one heap, what gRPC's threads free serves the loop too."""
     if not any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ):
         with suppress(AttributeError, OSError):
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_M_MMAP_THRESHOLD, _MAPPED_FROM)
             mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+            if one_heap:
+                mallopt(_M_ARENA_MAX, 1)
 
 
 def yield_to_running_threads() -> bool:

@@ -24,6 +24,7 @@ from kserve_v2.workers.instance import Instance, RunningCall
 from kserve_v2.workers.pool import Pool
 
 MAX_QUEUE_BYTES = 512 << 20
+_SURELY_ALONE = 16  # requests in a row that met no other
 _CREDENTIALS = frozenset({b"authorization", b"proxy-authorization", b"cookie"})
 
 
@@ -40,7 +41,7 @@ class Scheduler:
         self._by_level = settings.by_level()
         self._waiting_by_level: Counter[int] = Counter()
         self._waiting_bytes = 0
-        self._unanswered = 0
+        self._unanswered = self._lone_streak = 0
         self._name = quoted(self.source.name)
         self._loop = asyncio.get_running_loop()
         self._keys = BatchKeys(self._signature, settings.vary_headers)
@@ -112,7 +113,10 @@ class Scheduler:
             self._waiting_by_level[level] += 1
         self._waiting_bytes += weight
         self._unanswered += 1
-        if not self._dispatch_due:
+        self._lone_streak = self._lone_streak + 1 if self._unanswered == 1 else 0
+        if self._lone_streak > _SURELY_ALONE and job.expires - job.arrived > 1:
+            self._dispatch()  # Nobody will join it, so it need not wait for the loop's turn to end.
+        elif not self._dispatch_due:
             self._dispatch_soon()
         return job
 

@@ -8,7 +8,8 @@ import numpy as np
 from kserve_v2.protocol.datatypes import Array
 
 LANE_BYTES = 256 << 20  # address space only; a page takes memory once it is written
-_KEPT_BYTES = 16 << 20  # pages past this are given back after each use
+_STEP_BYTES = 2 << 20
+_KEPT_BYTES = 8 << 20  # pages past this are given back after each use
 
 
 def create_arena() -> int | None:
@@ -52,9 +53,13 @@ class Arena:
         return offset
 
     def take(self, offset: int, size: int) -> Array:
-        copy = np.frombuffer(self._map, np.uint8, size, self._other + offset).copy()
-        spare = max(offset, _KEPT_BYTES)
-        if offset + size > spare:
-            self._map.madvise(mmap.MADV_REMOVE, self._other + spare, offset + size - spare)
+        source = np.frombuffer(self._map, np.uint8, size, self._other + offset)
+        kept = min(max(_KEPT_BYTES - offset, 0), size)
+        copy = np.empty(size, np.uint8)
+        copy[:kept] = source[:kept]
+        for start in range(kept, size, _STEP_BYTES):  # so that the two are never both whole
+            stop = min(start + _STEP_BYTES, size)
+            copy[start:stop] = source[start:stop]
+            self._map.madvise(mmap.MADV_REMOVE, self._other + offset + start, stop - start)
         self.taken += 1
         return copy
