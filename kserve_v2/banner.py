@@ -8,6 +8,7 @@ from urllib.parse import quote
 import numpy as np
 import orjson
 
+from kserve_v2.options import Options
 from kserve_v2.ports import address
 from kserve_v2.protocol.datatypes import BY_DTYPE
 from kserve_v2.protocol.specs import TensorSpec
@@ -17,26 +18,30 @@ from kserve_v2.repository.served import ServedModel
 _FILLER = {"bool": True, "integer": 1, "float": 0.5, "bytes": "hello"}
 _MOST_VALUES_SHOWN = 200
 _DOORS = {
-    "http": "  REST     http://{}  (OpenAPI at /openapi.json)",
+    "http": "  REST     {scheme}://{}  (OpenAPI at /openapi.json)",
     "grpc": "  gRPC     {}",
-    "metrics": "  Metrics  http://{}{}",
+    "metrics": "  Metrics  http://{}{path}",
 }
 
 
-def addresses(hosts: dict[str, str], ports: dict[str, int], metrics_path: str | None) -> str:
-    return "\n".join(
-        _DOORS[door].format(address(hosts[door], ports[door]), metrics_path) for door in ports
-    )
+def addresses(hosts: dict[str, str], ports: dict[str, int], options: Options) -> str:
+    more = {"scheme": _scheme(options), "path": options.metrics_path}
+    return "\n".join(_DOORS[d].format(address(hosts[d], ports[d]), **more) for d in ports)
 
 
-def ready(catalog: Catalog, host: str, http_port: int | None) -> str:
+def _scheme(options: Options) -> str:
+    return "https" if options.tls_cert and options.tls_for_http else "http"
+
+
+def ready(catalog: Catalog, options: Options, http_port: int | None) -> str:
     lines = []
     for model in catalog:
         lines.append(f"  {summary(model)}")
         lines += [f"    in   {_spec(spec)}" for spec in model.signature.inputs]
         lines += [f"    out  {_spec(spec)}" for spec in model.signature.outputs]
     lines += [f"  {name} is not served: {each.reason}" for name, each in catalog.absent.items()]
-    call = f" Try:\n  {_first_call(catalog, host, http_port)}" if http_port else ""
+    call = f" Try:\n  {_first_call(catalog, options, http_port)}" if http_port else ""
+    call += ' -H "Authorization: Bearer $KEY"' if call and options.api_key else ""
     return "\n".join([*map(printable, lines), f"Ready.{call}"])
 
 
@@ -62,10 +67,12 @@ def _spec(spec: TensorSpec) -> str:
     return f"{spec.name}  {spec.datatype} {list(spec.shape)}{note}"
 
 
-def _first_call(catalog: Catalog, host: str, http_port: int) -> str:
+def _first_call(catalog: Catalog, options: Options, http_port: int) -> str:
     """A shell command for a model that says what it takes; one with an example, if any has."""
-    reachable = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://{address(reachable, http_port)}/v2/models"
+    reachable = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(
+        options.host, options.host
+    )
+    url = f"{_scheme(options)}://{address(reachable, http_port)}/v2/models"
     latest = [catalog.find(name, "") for name in catalog.names()]
     plain = [
         m for m in latest if not m.signature.streaming and not m.description.settings.sequences

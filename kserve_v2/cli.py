@@ -12,10 +12,10 @@ from typing import Any
 import uvloop
 
 import kserve_v2
-from kserve_v2 import flags
+from kserve_v2 import flags, logs
 from kserve_v2.check import check
 from kserve_v2.logs import configure_logging, settings_for
-from kserve_v2.options import CONTROL_MODES, GRPC_ENGINES, STREAM_FORMS, Options
+from kserve_v2.options import CONTROL_MODES, STREAM_FORMS, Options
 from kserve_v2.protocol.errors import LoadError
 from kserve_v2.repository.finder import installed_layouts
 from kserve_v2.server import Server
@@ -37,7 +37,6 @@ _SERVE_FLAGS: dict[str, tuple[Any, str]] = {
     "exit_timeout_secs": (flags.seconds, "time that accepted requests get, after a signal"),
     "allow_client_shm": (flags.truth, "let clients pass tensors in system shared memory"),
     "response_cache_bytes": (flags.size_or_zero, "room for the models that cache answers"),
-    "grpc_engine": (flags.one_of(GRPC_ENGINES), "fast, or aio for grpcio's public API"),
     "grpc_stream_form": (
         flags.one_of(STREAM_FORMS),
         "ModelStreamInfer's replies: triton or mlserver",
@@ -56,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             options = _parser(() if command in ("serve", "check") else others).parse_args(arguments)
             status = options.run(options)
     except LoadError as error:
-        print(f"kserve-v2: {error}", file=sys.stderr)
+        logs.say(f"kserve-v2: {error}", sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -81,6 +80,8 @@ def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
             serve, "--" + key.replace("_", "-"), convert, getattr(defaults, key), meaning
         )
     flags.add_flag(serve, "--log-level", flags.one_of(_LOG_LEVELS), "info", ", ".join(_LOG_LEVELS))
+    flags.add_flag(serve, "--log-format", flags.one_of(("text", "json")), "text", "text or json")
+    flags.add_operations_flags(serve)
 
     check = commands.add_parser("check", help="load every model, and say which can run")
     check.set_defaults(run=_check)
@@ -96,8 +97,10 @@ def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
 
 
 def _serve(given: argparse.Namespace) -> int:
-    configure_logging(settings_for(logging.getLevelNamesMapping()[given.log_level.upper()]))
-    Server(given.path, **{key: getattr(given, key) for key in _SERVE_FLAGS}).run()
+    levels = settings_for(logging.getLevelNamesMapping()[given.log_level.upper()])
+    configure_logging(levels | {"json": given.log_format == "json"})
+    options = {key: getattr(given, key) for key in _SERVE_FLAGS} | flags.operations_options(given)
+    Server(given.path, **options).run()
     return 0
 
 

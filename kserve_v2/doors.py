@@ -4,10 +4,16 @@ import asyncio
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from time import monotonic
+from typing import TYPE_CHECKING
 
 from kserve_v2.ports import address, cannot_listen, listen
 from kserve_v2.service import Service
+from kserve_v2.tls import Tls
 from kserve_v2.tuning import new_threads_yield
+
+if TYPE_CHECKING:
+    from kserve_v2.rest.listener import HttpListener
 
 
 class Doors:
@@ -22,8 +28,11 @@ class Doors:
         self.ports: dict[str, int] = {}
         self._service = service
         self._stack = stack
+        self._http: HttpListener | None = None
+        wants_tls = options.tls_cert or options.tls_key or options.tls_client_ca
+        self._tls = Tls(options) if wants_tls else None
         self._sockets: dict[str, socket.socket] = {}
-        self._stops: list[Callable[[float], Awaitable[None]]] = []
+        self._finishes: list[Callable[[float], Awaitable[None]]] = []
         for door, host in self.hosts.items():
             if (port := getattr(options, f"{door}_port")) is not None:
                 self._sockets[door] = stack.enter_context(listen(host, port, f"--{door}-port"))
@@ -34,9 +43,11 @@ class Doors:
         from kserve_v2.rest.connection import Connection
         from kserve_v2.rest.listener import HttpListener
 
-        service = self._service
+        service, options = self._service, self._service.options
         if listening := self._sockets.get("metrics"):
-            metrics = HttpListener(create_metrics_app(service), listening)
+            metrics = HttpListener(
+                create_metrics_app(service), listening, keep_alive=options.keep_alive_secs
+            )
             await metrics.start()
             self._stack.push_async_callback(metrics.stop, 1.0)
         self._stack.push_async_callback(self._drain)
@@ -44,30 +55,37 @@ class Doors:
             with new_threads_yield():
                 await self._open_grpc(listening)
         if listening := self._sockets.get("http"):
-            http = HttpListener(create_app(service), listening, Connection.serving(service))
+            tls = self._tls.context if self._tls and options.tls_for_http else None
+            app, protocol = create_app(service), Connection.serving(service)
+            http = HttpListener(app, listening, protocol, options.keep_alive_secs, tls)
             await http.start()
-            self._stops.append(http.stop)
+            self._finishes.append(http.finish)
+            self._http = http
 
     async def _open_grpc(self, claimed: socket.socket) -> None:
         from kserve_v2.grpc.choice import choose_engine
-        from kserve_v2.grpc.engine import server_options
         from kserve_v2.grpc.methods import create_methods
 
         options, host = self._service.options, claimed.getsockname()[0]
-        limit = options.max_grpc_request_bytes or options.max_request_bytes
         kind = await choose_engine(options.grpc_engine)
-        engine = kind(create_methods(self._service), server_options(limit))
+        engine = kind(create_methods(self._service), options)
         claimed.close()  # gRPC makes its own socket, but says less when it cannot.
-        port = options.grpc_port or 0
+        port, credentials = options.grpc_port or 0, self._tls and self._tls.grpc_credentials()
         try:
-            self.ports["grpc"] = engine.bind(address(host, port))
+            self.ports["grpc"] = engine.bind(address(host, port), credentials)
         except OSError as error:
             raise cannot_listen(self.hosts["grpc"], port, "--grpc-port", error) from None
         await engine.start()
-        self._stops.append(engine.stop)
+        self._finishes.append(engine.stop)
 
     async def _drain(self) -> None:
-        self._service.stopping = True
-        self._service.loader.abandon()
-        grace = self._service.options.exit_timeout_secs
-        await asyncio.gather(*(stop(grace) for stop in self._stops))
+        """The REST port closes last, so that probes hear that the server is not ready."""
+        service, options = self._service, self._service.options
+        service.stopping = True
+        service.loader.abandon()
+        if options.shutdown_delay_secs and service.control.has_started:
+            await asyncio.sleep(options.shutdown_delay_secs)
+        service.refusing, deadline = True, monotonic() + options.exit_timeout_secs
+        await asyncio.gather(*(finish(options.exit_timeout_secs) for finish in self._finishes))
+        if self._http:
+            await self._http.stop(deadline - monotonic())

@@ -1,10 +1,15 @@
-"""Flags that are also environment variables."""
+"""Flags that are also environment variables, and those that every serving command takes."""
 
 import argparse
 import math
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
+
+from kserve_v2.options import GRPC_ENGINES, Options
+from kserve_v2.protocol.errors import LoadError
+from kserve_v2.text_files import read_text
 
 _TRUTH = {"true": True, "1": True, "yes": True, "on": True}
 _TRUTH |= {"false": False, "0": False, "no": False, "off": False}
@@ -20,6 +25,8 @@ def add_flag(
     """`convert` raises a ValueError that says what the text should have been."""
     variable = "KSERVE_V2_" + flag[2:].upper().replace("-", "_")
     given = os.environ.get(variable)
+    if convert is key and given == "":  # An unfilled secret must not leave the door open.
+        raise LoadError(f"{variable} is empty; give it a key, or unset it")
     if convert is port and given and given.startswith("tcp://"):
         given = None  # Kubernetes sets these for a Service named like kserve-v2-http.
 
@@ -28,10 +35,11 @@ def add_flag(
             return convert(text)
         except ValueError as error:
             origin = f" (from {variable})" if text is given else ""
-            raise argparse.ArgumentTypeError(f"{text!r}{origin} is not {error}") from None
+            shown = "the value" if convert is key else repr(text)
+            raise argparse.ArgumentTypeError(f"{shown}{origin} is not {error}") from None
 
     shown = str(default).lower() if convert is truth else default
-    help = meaning if default in (None, ()) else f"{meaning} (default: {shown})"
+    help = meaning if default in (None, (), "") else f"{meaning} (default: {shown})"
     more: dict[str, Any] = (
         {"nargs": "?", "const": True, "metavar": "BOOL"} if convert is truth else {}
     )
@@ -90,3 +98,50 @@ def one_of(choices: Sequence[str]) -> Callable[[str], str]:
         return text.lower()
 
     return convert
+
+
+def key(text: str) -> str:
+    text = text.strip()
+    if not (text and text.isascii() and text.isprintable()):
+        raise ValueError("a key: one line of ASCII text")
+    return text
+
+
+_OPERATIONS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "api_key": (key, "the key that every call but a health probe must bring"),
+    "api_key_file": (str, "a file that holds it"),
+    "control_key": (key, "a separate key for loading and unloading"),
+    "control_key_file": (str, "a file that holds it"),
+    "tls_cert": (str, "a PEM certificate chain, for REST and gRPC"),
+    "tls_key": (str, "its private key"),
+    "tls_client_ca": (str, "PEM certificates; each client must show one that they have signed"),
+    "otlp_endpoint": (str, "send traces to this OpenTelemetry collector"),
+    "max_upload_bytes": (size, "room for all the bodies that are still arriving"),
+    "read_timeout_secs": (seconds, "longest silence in the middle of a request"),
+    "keep_alive_secs": (seconds, "longest silence between requests"),
+    "max_connection_age_secs": (seconds, "ask clients to reconnect after this long"),
+    "shutdown_delay_secs": (seconds, "after a signal, serve this long while not ready"),
+    "grpc_engine": (one_of(GRPC_ENGINES), "fast, or aio for grpcio's public API"),
+}
+
+
+def add_operations_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags for keys, TLS, traces and connections."""
+    for name, (convert, meaning) in _OPERATIONS.items():
+        default = getattr(Options(), name, None) or None
+        add_flag(parser, "--" + name.replace("_", "-"), convert, default, meaning)
+
+
+def operations_options(given: argparse.Namespace) -> dict[str, Any]:
+    """What those flags said, as options of a Server."""
+    options = {name: value for name in _OPERATIONS if (value := getattr(given, name)) is not None}
+    for name in ("api_key", "control_key"):
+        if (file := options.pop(f"{name}_file", None)) is None:
+            continue
+        if name in options:
+            raise LoadError(f"the {name} is given twice, by value and as {file}; keep one")
+        try:
+            options[name] = key(read_text(Path(file)))
+        except ValueError as error:
+            raise LoadError(f"{file} must hold {error}") from None
+    return options

@@ -1,8 +1,12 @@
 """Log lines that a caller's text cannot forge, and the settings that choose them."""
 
+import json
 import logging
+import os
+import sys
 from collections.abc import Mapping
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, TextIO
 
 from kserve_v2.protocol.errors import InvalidRequest, Unsupported, quoted, suggestion
 
@@ -11,9 +15,10 @@ _ESCAPES = {
     for code in (*range(32), *range(127, 160), 0x2028, 0x2029)
     if chr(code) != "\t"
 } | {ord("\n"): "\n    "}
+_FACTS = ("request_id", "status")
 _TIME_FORMATS = {"default": None, "ISO8601": "%Y-%m-%dT%H:%M:%S%z"}
 
-# The keys are those of the logging extension. Each worker gets a copy.
+# The log_ keys are those of the logging extension. Each worker gets a copy.
 settings: dict[str, Any] = {
     "log_file": "",
     "log_info": True,
@@ -21,6 +26,7 @@ settings: dict[str, Any] = {
     "log_error": True,
     "log_verbose_level": 0,
     "log_format": "default",
+    "json": os.environ.get("KSERVE_V2_LOG_FORMAT", "").lower() == "json",
 }
 
 
@@ -29,6 +35,28 @@ class _Formatter(logging.Formatter):
         """Only a record's first line starts at the margin."""
         self.datefmt = _TIME_FORMATS[settings["log_format"]]
         return super().format(record).translate(_ESCAPES)
+
+
+class _JsonFormatter(logging.Formatter):
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        self._source = {"model": source} if source else {}
+
+    def format(self, record: logging.LogRecord) -> str:
+        facts = {key: getattr(record, key) for key in _FACTS if hasattr(record, key)}
+        if record.exc_info:
+            facts["traceback"] = self.formatException(record.exc_info)
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": time, "level": record.levelname, "message": record.getMessage()}
+        return json.dumps(line | self._source | facts)
+
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Print for a person, whatever the level; or, among JSON lines, as one more."""
+    if settings["json"]:
+        level = logging.ERROR if stream is sys.stderr else logging.INFO
+        text = _JsonFormatter("").format(logging.LogRecord("", level, "", 0, text, (), None))
+    print(text, file=stream, flush=True)
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:
@@ -44,7 +72,9 @@ def configure_logging(changes: Mapping[str, Any], source: str = "") -> None:
     label = f"[{source}] ".replace("%", "%%") if source else ""
     file = settings["log_file"]
     handler = logging.FileHandler(file, encoding="utf-8") if file else logging.StreamHandler()
-    handler.setFormatter(_Formatter(f"%(asctime)s %(levelname)s {label}%(message)s"))
+    text = _Formatter(f"%(asctime)s %(levelname)s {label}%(message)s")
+    handler.setFormatter(_JsonFormatter(source) if settings["json"] else text)
+    logging.captureWarnings(settings["json"])
     handler.addFilter(_is_wanted)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
 
@@ -63,11 +93,15 @@ def apply_settings(changes: Mapping[str, Any]) -> None:
     logging.getLogger("kserve_v2").setLevel(level)
 
 
+def extension_settings() -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key.startswith("log_")}
+
+
 def check_changes(changes: Mapping[str, Any]) -> None:
     """Hold a caller's changes against what may be changed."""
     for key, value in changes.items():
-        if key not in settings:
-            raise InvalidRequest(f"unknown log setting {quoted(key)}; {suggestion(key, settings)}")
+        if key not in (known := extension_settings()):
+            raise InvalidRequest(f"unknown log setting {quoted(key)}; {suggestion(key, known)}")
         if key == "log_file":
             raise Unsupported("log_file cannot be set over the network; restart the server with it")
         if key == "log_format":

@@ -1,16 +1,19 @@
 """The metrics page. Labels come only from the served models, so callers cannot grow them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from kserve_v2.machine import gauges
+from kserve_v2.model_metrics import histogram_samples
 from kserve_v2.repository.served import ServedModel
-from kserve_v2.scheduling.stats import BACKEND, OTHER, REJECTED
+from kserve_v2.scheduling.stats import BACKEND, OTHER, REJECTED, SECOND_BUCKETS, Stats
 from kserve_v2.service import Service
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -101,6 +104,33 @@ _NV_CACHE = (
 )
 
 
+_Histogram = tuple[
+    Sequence[float], Sequence[int], float
+]  # bounds, a count for each and one more, sum
+_ROW_BUCKETS = [float(1 << power) for power in range(11)]
+
+
+def _latency(stats: Stats) -> _Histogram:
+    return SECOND_BUCKETS, stats.latency_counts, stats.queue_seconds + stats.compute_seconds
+
+
+def _batch_sizes(stats: Stats) -> _Histogram:
+    counts = [0] * (len(_ROW_BUCKETS) + 1)
+    for rows, calls in stats.batches.items():
+        counts[bisect_left(_ROW_BUCKETS, rows)] += calls.count
+    return _ROW_BUCKETS, counts, sum(rows * calls.count for rows, calls in stats.batches.items())
+
+
+_HISTOGRAMS: dict[str, tuple[str, Callable[[Stats], _Histogram]]] = {
+    "kserve_v2_request_duration_seconds": ("Time from the queue to the answer.", _latency),
+    "kserve_v2_queue_duration_seconds": (
+        f"{_WAITED}.",
+        lambda stats: (SECOND_BUCKETS, stats.queue_counts, stats.queue_seconds),
+    ),
+    "kserve_v2_batch_size": ("Rows in each call into the model.", _batch_sizes),
+}
+
+
 class _Page(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -115,6 +145,9 @@ class _Page(Collector):
                 yield _family(series.name, series.kind, series.meaning, _samples(series, subjects))
         for name, meaning, value in gauges():
             yield _family(name, "gauge", meaning, [(name, {}, value)])
+        for name, (meaning, read) in _HISTOGRAMS.items():
+            each_model = (histogram_samples(name, models[m], *read(m.stats)) for m in models)
+            yield _family(name, "histogram", meaning, chain.from_iterable(each_model))
         for family in self._service.model_metrics.families.values():
             yield _family(family.name, family.kind, family.description, family.samples())
 

@@ -1,7 +1,7 @@
 """The metrics that models make for themselves. They outlive a worker, but not an unload."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -36,14 +36,24 @@ class Family:
     def samples(self) -> Iterator[Sample]:
         for pairs, series in self.series.items():
             labels = dict(pairs)
-            if self.kind not in _OBSERVED:
+            if self.kind in _OBSERVED:
+                samples = histogram_samples(
+                    self.name, labels, series.bounds, series.counts, series.value
+                )
+                yield from samples if self.kind == "histogram" else samples[-2:]
+            else:
                 yield self.name, labels, series.value
-                continue
-            bounds = [*map(repr, series.bounds), "+Inf"] if self.kind == "histogram" else []
-            for bound, count in zip(bounds, accumulate(series.counts), strict=False):
-                yield f"{self.name}_bucket", labels | {"le": bound}, count
-            yield f"{self.name}_count", labels, sum(series.counts)
-            yield f"{self.name}_sum", labels, series.value
+
+
+def histogram_samples(
+    name: str, labels: dict[str, str], bounds: Sequence[float], counts: Sequence[int], total: float
+) -> list[Sample]:
+    buckets = zip([*map(repr, bounds), "+Inf"], accumulate(counts), strict=True)
+    return [
+        *((f"{name}_bucket", labels | {"le": bound}, count) for bound, count in buckets),
+        (f"{name}_count", labels, sum(counts)),
+        (f"{name}_sum", labels, total),
+    ]
 
 
 class ModelMetrics:

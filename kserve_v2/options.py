@@ -1,7 +1,7 @@
 """A server's options: the keyword arguments of `Server`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from kserve_v2.source import Layout
@@ -30,12 +30,25 @@ class Options:
     exit_timeout_secs: float = 30
     allow_client_shm: bool = False
     response_cache_bytes: int = 64 << 20
+    api_key: str = field(default="", repr=False)
+    control_key: str = field(default="", repr=False)
+    tls_cert: str = ""
+    tls_key: str = ""
+    tls_client_ca: str = ""
+    otlp_endpoint: str = ""
+    max_upload_bytes: int = 512 << 20
+    read_timeout_secs: float = 60
+    # Longer than proxies keep an idle connection, or they reuse one that we are closing.
+    keep_alive_secs: float = 620
+    max_connection_age_secs: float | None = None
+    shutdown_delay_secs: float | None = None
     grpc_engine: Literal["auto", "fast", "aio"] = "auto"
     grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
 
     # These have no flag. They are for commands that stand in for another server.
     layout: Layout | None = None  # the only one in which folders are read
     server_name: str = "kserve-v2"
+    tls_for_http: bool = True
     server_version: str = ""
     more_extensions: Sequence[str] = ()
     root_path: str = ""  # a prefix that a proxy may leave on each path

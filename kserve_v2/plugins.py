@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from kserve_v2.flags import add_operations_flags, operations_options
 from kserve_v2.logs import configure_logging
 from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.source import Ensemble, Layout, ModelSource, Step
@@ -17,9 +18,11 @@ __all__ = [
     "ModelConfig",
     "ModelSource",
     "Step",
+    "add_operations_flags",
     "config_from_json",
     "config_to_json",
     "configure_logging",
+    "operations_options",
     "read_text",
 ]
 

@@ -13,13 +13,13 @@ from typing import Any, Self
 import uvloop
 
 import kserve_v2
-from kserve_v2 import banner
+from kserve_v2 import banner, logs
 from kserve_v2.doors import Doors
 from kserve_v2.model import Model
 from kserve_v2.options import Options
 from kserve_v2.repository.start import find_models
 from kserve_v2.service import Service
-from kserve_v2.tuning import keep_freed_memory
+from kserve_v2.tuning import allow_many_files, keep_freed_memory
 
 PathLike = str | os.PathLike[str]
 
@@ -45,10 +45,9 @@ class Server:
     def run(self) -> None:
         """Serve until SIGINT or SIGTERM. Raises LoadError if the server cannot start."""
         keep_freed_memory(one_heap=True)
+        allow_many_files()
         handle_signals = threading.current_thread() is threading.main_thread()
-        uvloop.run(
-            self._serve(lambda text: print(text, flush=True), _calm_the_collector, handle_signals)
-        )
+        uvloop.run(self._serve(logs.say, _calm_the_collector, handle_signals))
 
     def __enter__(self) -> Self:
         ready: Future[None] = Future()
@@ -82,6 +81,8 @@ class Server:
         names = service.control.plan_start(self._found)
         with suppress(asyncio.CancelledError):
             async with AsyncExitStack() as stack:
+                if service.tracing:
+                    stack.callback(service.tracing.flush)
                 stack.push_async_callback(service.loader.stop)
                 doors = Doors(service, stack)
                 loading = service.loader.spawn(service.control.start(names, self._found))
@@ -93,13 +94,13 @@ class Server:
                 ports = [doors.ports.get(door) for door in ("http", "grpc", "metrics")]
                 self.http_port, self.grpc_port, self.metrics_port = ports
                 say(f"kserve-v2 {kserve_v2.__version__}")
-                say(banner.addresses(doors.hosts, doors.ports, self._options.metrics_path))
+                say(banner.addresses(doors.hosts, doors.ports, self._options))
                 say(f"Loading {len(names)} model{'' if len(names) == 1 else 's'}")
                 stopped = asyncio.create_task(self._stop.wait())
                 await asyncio.wait([loading, stopped], return_when=asyncio.FIRST_COMPLETED)
                 if loading.done():
                     loading.result()
-                    say(banner.ready(service.catalog, self.host, self.http_port))
+                    say(banner.ready(service.catalog, self._options, self.http_port))
                     on_ready()
                     await stopped
 

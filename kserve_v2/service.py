@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 
 import kserve_v2
 from kserve_v2 import logs
+from kserve_v2.access import Access
 from kserve_v2.extensions.outputs import OutputFinisher
 from kserve_v2.extensions.shared_memory import SharedMemory
 from kserve_v2.extensions.statistics import model_statistics
@@ -23,7 +24,9 @@ from kserve_v2.repository.finder import Finder
 from kserve_v2.repository.loader import Loader
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.scheduling.stats import OTHER, REJECTED
+from kserve_v2.tracing import start_tracing
 from kserve_v2.traffic import CountedRequest, Traffic
+from kserve_v2.uploads import Uploads
 
 _EXTENSIONS = (
     "binary_tensor_data",
@@ -56,7 +59,12 @@ class Service:
     def __init__(self, options: Options, finder: Finder | None = None) -> None:
         self.options = options
         self.max_request_bytes = options.max_request_bytes
-        self.stopping = False
+        self.stopping = False  # It is no longer ready,
+        self.refusing = False  # and then it takes no new work.
+        has_keys = options.api_key or options.control_key
+        self.access = Access(options.api_key, options.control_key) if has_keys else None
+        self.uploads = Uploads(max(options.max_upload_bytes, options.max_request_bytes))
+        self.tracing = start_tracing(options.otlp_endpoint)
         self.catalog = Catalog()
         self.model_metrics = ModelMetrics()
         self.traffic = None
@@ -132,7 +140,7 @@ class Service:
             logs.apply_settings(changes)
             for model in self.catalog:
                 model.share_log_settings()
-        return dict(logs.settings)
+        return logs.extension_settings()
 
     def infer(self, name: str, version: str, caller: Caller) -> Handle:
         """Start an inference. It raises if the request is refused; else the caller hears later."""
@@ -146,6 +154,8 @@ class Service:
             if model.signature.streaming and not caller.can_stream:
                 raise _streams(name, "generate_stream, or gRPC's ModelStreamInfer")
             request = caller.decode(model)
+            if self.access:
+                request.headers = self.access.without_keys(request.headers)
             if dialect.make_id and not request.id:
                 request.id = str(uuid.uuid4())
             if request.parameters and not dialect.free_parameters:
@@ -156,6 +166,8 @@ class Service:
                 self.shared_memory.read_inputs(request)
             if request.output_parameters:
                 listener = OutputFinisher(request, listener, model.description, self.shared_memory)
+            if self.tracing:
+                return self.tracing.submit(model, request, listener)
             return model.submit(request, listener)
         except Exception as error:
             if counted:
@@ -173,6 +185,8 @@ class Service:
                 raise _streams(name, "a call that takes a stream")
             if (schedule := take_schedule(request.parameters)) is not UNSCHEDULED:
                 request.schedule = schedule
+            if self.tracing:
+                return self.tracing.submit(model, request, listener)
             return model.submit(request, listener)
         except Exception as error:
             _count_refusal(model, error)

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ THREAD_VARIABLES = (
 )
 _OURS = "_KSERVE_V2_CHOSE_THREADS"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MOST_FILES = 1 << 16
 _KEPT_BYTES, _MAPPED_FROM = 16 << 20, 4 << 20
 
 
@@ -53,6 +55,13 @@ def new_threads_yield() -> Iterator[None]:
         if changed:
             with suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+def allow_many_files() -> None:
+    """The usual soft limit of 1,024 would let that many idle connections shut out the rest."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_FILES)), hard))
 
 
 def usable_cpus(

@@ -69,7 +69,10 @@ def test_the_toml_examples_parse(tmp_path):
 def test_every_key_and_flag_is_documented():
     assert first_column("docs/serving.md", "model.toml") == {*KEYS, "adapter", "options"}
     flags = set(re.findall(r"^  (--[a-z-]+)", run("serve", "--help").stdout, re.M))
-    assert first_column("docs/serving.md", "The command") == flags
+    assert (
+        first_column("docs/serving.md", "The command") | first_column("docs/operations.md", "Flags")
+        == flags
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,12 +8,15 @@ from typing import Any
 
 import grpc
 
-from kserve_v2.grpc.engine import Methods, Streaming, Unary, details_of, raw_headers
+from kserve_v2.grpc.engine import Methods, Streaming, Unary, details_of, raw_headers, server_options
+from kserve_v2.options import Options
 from kserve_v2.protocol.errors import Unavailable, as_serving_error
 from kserve_v2.protocol.messages import RawHeaders
 
 
 class _AioRpc:
+    request_id = ""
+
     def __init__(self, context: Any) -> None:
         self._context = context
         self._reply_headers: dict[str, str] = {}
@@ -49,7 +52,7 @@ class _AioRpc:
         if not self._context.done():
             error = as_serving_error(fault)
             self._context.set_code(grpc.StatusCode[error.grpc_code])
-            self._context.set_details(details_of(error))
+            self._context.set_details(details_of(error, self))
 
 
 class _AioStream(_AioRpc):
@@ -121,9 +124,11 @@ class _Router(grpc.GenericRpcHandler):
 
 
 class AioEngine:
-    def __init__(self, methods: Methods, options: Mapping[str, int]) -> None:
+    def __init__(self, methods: Methods, options: Options) -> None:
         self._router = _Router(methods)
-        self._server = grpc.aio.server(handlers=[self._router], options=list(options.items()))
+        self._server = grpc.aio.server(
+            handlers=[self._router], options=list(server_options(options).items())
+        )
 
     def bind(self, address: str, credentials: Any = None) -> int:
         try:

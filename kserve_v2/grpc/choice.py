@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import grpc
 
 from kserve_v2.grpc.aio_engine import AioEngine
 from kserve_v2.grpc.engine import Engine, Methods, Rpc
+from kserve_v2.options import Options
 from kserve_v2.protocol.errors import LoadError
 
 log = logging.getLogger("kserve_v2")
 _TRIAL_SECONDS = 20
 
-EngineType = Callable[[Methods, Mapping[str, int]], Engine]
+EngineType = Callable[[Methods, Options], Engine]
 
 
 async def choose_engine(wanted: str) -> EngineType:
@@ -47,7 +48,7 @@ async def _try(kind: EngineType) -> None:
             method: Any = line.unary_unary("/trial/Echo")
             return method(b"a", _TRIAL_SECONDS, (("word", "b"),))
 
-    engine = kind(Methods(unary={"/trial/Echo": echo}), {})
+    engine = kind(Methods(unary={"/trial/Echo": echo}), Options())
     port = engine.bind("127.0.0.1:0")
     await engine.start()
     try:

@@ -17,19 +17,22 @@ from kserve_v2.protocol.messages import (
     Parameters,
 )
 from kserve_v2.protocol.tensors import (
+    MAX_TENSORS,
     bad_input,
     check_declaration,
     from_raw,
     leave_elsewhere,
     settle_shape,
     to_raw,
+    too_many_tensors,
     wrong_count,
 )
 
 # A packed field of floats is a key, a length, and then the same bytes as an array.
 _PACKED_KEY = {Datatype.FP32: b"\x32", Datatype.FP64: b"\x3a"}
 _RAW_KEY = 7 << 3 | 2
-_MOST_FIELDS = 4096
+_FIXED_BYTES = {1: 8, 5: 4}  # by wire type
+_MOST_FIELDS = 4 * MAX_TENSORS
 _WIRE_DTYPE = {
     "bool_contents": np.bool_,
     "int_contents": np.int32,
@@ -42,27 +45,38 @@ _WIRE_DTYPE = {
 def split_raw(payload: bytes) -> tuple[bytes, list[memoryview]]:
     """A ModelInferRequest less its raw contents, and those as views: parsing would copy them twice.
 
-    Anything unusual is left whole, for protobuf to judge.
+    It also counts the fields, as parsing makes a message of 100 bytes from each tensor of 2.
     """
     view, position = memoryview(payload), 0
     rest: list[memoryview] = []
     raw: list[memoryview] = []
     while position < len(payload):
-        key, start, size = payload[position], position + 1, 0
-        if key & 0x87 != 2 or len(rest) + len(raw) > _MOST_FIELDS:  # a short key, with a length
-            return payload, []
-        for shift, byte in zip(range(0, 35, 7), payload[start : start + 5], strict=False):
-            size, start = size | (byte & 127) << shift, start + 1
-            if byte < 128:
-                break
-        if start == position + 1 or payload[start - 1] > 127 or start + size > len(payload):
-            return payload, []
-        if key == _RAW_KEY:
-            raw.append(view[start : start + size])
+        if len(rest) + len(raw) > _MOST_FIELDS:
+            raise too_many_tensors()
+        key, start = _read_varint(payload, position)
+        if key & 7 in _FIXED_BYTES:
+            stop = start + _FIXED_BYTES[key & 7]
         else:
-            rest.append(view[position : start + size])
-        position = start + size
+            value, start = _read_varint(payload, start)
+            stop = start + (value if key & 7 == 2 else 0)
+        if key & 7 not in (0, 2, *_FIXED_BYTES) or stop > len(payload):
+            raise _malformed()
+        raw.append(view[start:stop]) if key == _RAW_KEY else rest.append(view[position:stop])
+        position = stop
     return (b"".join(rest), raw) if raw else (payload, [])
+
+
+def _read_varint(payload: bytes, start: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(payload[start : start + 10]):
+        value |= (byte & 127) << 7 * index
+        if byte < 128:
+            return value, start + index + 1
+    raise _malformed()
+
+
+def _malformed() -> InvalidRequest:
+    return InvalidRequest("the message is not a valid ModelInferRequest")
 
 
 def decode_request(
@@ -72,6 +86,8 @@ def decode_request(
     request = InferRequest(message.id, read_parameters(message.parameters), {}, (), {}, {}, [])
     request.parameters.pop("binary_data_output", None)
     entries, raw, inputs = message.inputs, raw or message.raw_input_contents, request.inputs
+    if len(entries) > MAX_TENSORS:
+        raise too_many_tensors()
     taken = 0  # of the raw entries; an input in shared memory has none
     for entry in entries:
         name = entry.name
@@ -79,7 +95,7 @@ def decode_request(
         if loose_shapes and not raw and REGION not in entry.parameters:
             count = sum(len(values) for _, values in entry.contents.ListFields())
             given = settle_shape(request, name, entry.datatype, given, count)
-        datatype, shape = check_declaration(name, entry.datatype, given, inputs)
+        datatype, shape = check_declaration(name, entry.datatype, given, request)
         if entry.parameters:
             _keep_parameters(request.input_parameters, entry, "binary_data_size")
             if REGION in request.input_parameters.get(name, ()):
@@ -98,6 +114,8 @@ def decode_request(
             f"raw_input_contents has {len(raw)} entries for {taken} inputs; send one each"
         )
     if outputs := message.outputs:
+        if len(outputs) > MAX_TENSORS:
+            raise too_many_tensors()
         request.outputs = tuple({entry.name: None for entry in outputs})
         for entry in outputs:
             _keep_parameters(request.output_parameters, entry, "binary_data")
@@ -121,6 +139,8 @@ def read_parameters(given: Any) -> Parameters:
     """Those with no value count as absent."""
     parameters = {}
     if given:
+        if len(given) > MAX_TENSORS:
+            raise InvalidRequest(f"there are more than {MAX_TENSORS} parameters; send fewer")
         for key, parameter in given.items():
             if choice := parameter.WhichOneof("parameter_choice"):
                 parameters[key] = getattr(parameter, choice)

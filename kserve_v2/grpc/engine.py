@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
+from kserve_v2.failures import HEADER, report_failure
+from kserve_v2.options import Options
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import Handle, RawHeaders
 
@@ -18,6 +20,8 @@ _MOST_DETAIL_BYTES = 2000
 
 
 class Rpc(Protocol):
+    request_id: str  # of its inference request, once that is known
+
     @property
     def headers(self) -> RawHeaders: ...
 
@@ -63,8 +67,11 @@ class Engine(Protocol):
         """Refuse new calls, and give those running this long to finish."""
 
 
-def server_options(max_request_bytes: int) -> dict[str, int]:
+def server_options(options: Options) -> dict[str, int]:
+    max_request_bytes = options.max_grpc_request_bytes or options.max_request_bytes
+    age = int((options.max_connection_age_secs or 0) * 1000)
     return {
+        **({"grpc.max_connection_age_ms": min(age, (1 << 31) - 1)} if age else {}),
         "grpc.max_receive_message_length": min(max_request_bytes, (1 << 31) - 1),
         "grpc.max_send_message_length": -1,
         "grpc.max_metadata_size": 1 << 16,  # as for REST; tokens outgrow the default 8 KiB
@@ -86,5 +93,7 @@ def raw_headers(metadata: Iterable[Any]) -> RawHeaders:
     ]
 
 
-def details_of(error: ServingError) -> str:
+def details_of(error: ServingError, rpc: Rpc) -> str:
+    """It also logs the failure, and puts its id in the call's metadata."""
+    rpc.set_reply_headers({HEADER: report_failure(error, rpc.headers, rpc.request_id)})
     return str(error).encode(errors="replace")[:_MOST_DETAIL_BYTES].decode(errors="ignore")

@@ -38,6 +38,7 @@ class GrpcCaller:
 
     def decode(self, model: ServedModel) -> InferRequest:
         request, typed = decode_request(self.message, model.dialect.loose_shapes, self._raw)
+        self._rpc.request_id = request.id
         self.message, self._raw = None, []  # The first may hold a second copy of the tensors.
         request.headers, request.deadline = self._rpc.headers, self._rpc.deadline
         request.wire_size = self._size

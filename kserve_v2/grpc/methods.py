@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
+from kserve_v2.access import Access, Need
 from kserve_v2.extensions.configuration import model_config
 from kserve_v2.grpc.codec import read_parameters, write_parameters
 from kserve_v2.grpc.engine import Methods, Rpc
@@ -49,13 +50,33 @@ def create_methods(service: Service) -> Methods:
         methods.streaming[path] = _reflect
     for name in ("RepositoryIndex", "RepositoryModelLoad", "RepositoryModelUnload"):
         methods.unary[f"/{_OLDER_REPOSITORY}/{name}"] = methods.unary[f"/{INFERENCE}/{name}"]
+    methods.direct[f"/{INFERENCE}/ModelInfer"] = partial(start_infer, service)
+    if access := service.access:
+        tables: list[dict[str, Any]] = [methods.unary, methods.streaming, methods.direct]
+        for each in tables:
+            for path, method in each.items():
+                each[path] = partial(
+                    _guarded, access, _need_of(path), each is methods.streaming, method
+                )
     if traffic := service.traffic:
+        methods.direct.clear()
         for table in (methods.unary, methods.streaming):
             for path, method in table.items():
                 table[path] = partial(_counted, traffic, path, table is methods.streaming, method)
-    else:
-        methods.direct[f"/{INFERENCE}/ModelInfer"] = partial(start_infer, service)
     return methods
+
+
+def _need_of(path: str) -> Need:
+    _, owner, name = path.split("/")
+    if owner == HEALTH or name in ("ServerLive", "ServerReady", "ModelReady"):
+        return Need.NOTHING
+    return Need.CONTROL_KEY if name.startswith("RepositoryModel") else Need.API_KEY
+
+
+def _guarded(access: Access, need: Need, streams: bool, method: Any, *given: Any) -> Any:
+    rpc: Rpc = given[0] if streams else given[1]
+    access.check(rpc.headers, need)
+    return method(*given)
 
 
 async def _counted(traffic: Traffic, path: str, streams: bool, method: Any, *given: Any) -> Any:

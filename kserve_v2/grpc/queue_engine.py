@@ -14,7 +14,9 @@ from typing import Any
 
 import grpc
 
-from kserve_v2.grpc.engine import Methods, details_of, raw_headers
+from kserve_v2.grpc.engine import Methods, details_of, raw_headers, server_options
+from kserve_v2.grpc.slow_uploads import SlowUploads
+from kserve_v2.options import Options
 from kserve_v2.protocol.errors import (
     ServingError,
     Unavailable,
@@ -42,7 +44,16 @@ def _ignore(event: Any) -> None:
 class _Call:
     """It is the tag of its own first message."""
 
-    __slots__ = ("_call", "_engine", "_event", "_handle", "_reply_headers", "_state", "path")
+    __slots__ = (
+        "_call",
+        "_engine",
+        "_event",
+        "_handle",
+        "_reply_headers",
+        "_state",
+        "path",
+        "request_id",
+    )
 
     def __init__(self, engine: "QueueEngine", event: Any, path: str) -> None:
         self.path = path
@@ -52,8 +63,9 @@ class _Call:
         self._handle: Handle | asyncio.Task[None] | None = None
         self._reply_headers: tuple[tuple[str, str], ...] = ()
         self._state = 0
+        self.request_id = ""
 
-    _WATCHED, _BEGUN, _OVER = 1, 2, 4
+    _WATCHED, _BEGUN, _OVER, _READ = 1, 2, 4, 8
 
     @property
     def headers(self) -> RawHeaders:
@@ -63,6 +75,10 @@ class _Call:
     def deadline(self) -> float | None:
         due = self._event.call_details.deadline
         return None if due > _NO_DEADLINE else time.monotonic() + due - time.time()
+
+    @property
+    def awaits_message(self) -> bool:
+        return not self._state & (self._READ | self._OVER)
 
     def set_reply_headers(self, headers: Mapping[str, str]) -> None:
         self._reply_headers = tuple({**dict(self._reply_headers), **headers}.items())
@@ -94,7 +110,7 @@ class _Call:
             operations.append(cygrpc.SendMessageOperation(outcome, 0))
         elif isinstance(outcome, ServingError):
             code = grpc.StatusCode[outcome.grpc_code].value[0]
-            details = details_of(outcome).encode()
+            details = details_of(outcome, self).encode()
         operations.append(
             cygrpc.SendStatusFromServerOperation(self._reply_headers, code, details, 0)
         )
@@ -118,15 +134,16 @@ class _Call:
         message, methods = _message_of(event), self._engine.methods
         if self._state & self._OVER:
             return
-        if message is None:
-            self.finish(Unsupported(f"{self.path} takes exactly one request message"))
-        elif direct := methods.direct.get(self.path):
-            try:
+        self._state |= self._READ
+        try:
+            if message is None:
+                raise Unsupported(f"{self.path} takes exactly one request message")
+            if direct := methods.direct.get(self.path):
                 self._handle = direct(message, self, self.finish)
-            except Exception as fault:
-                self.finish(as_serving_error(fault))
-        else:
-            self.run(methods.unary[self.path](message, self))  # type: ignore[arg-type]
+            else:
+                self.run(methods.unary[self.path](message, self))  # type: ignore[arg-type]
+        except Exception as fault:
+            self.finish(as_serving_error(fault))
 
     def _on_close(self, event: Any) -> None:
         if not self._state & self._OVER:
@@ -183,17 +200,19 @@ def _message_of(event: Any) -> bytes | None:
 
 
 class QueueEngine:
-    def __init__(self, methods: Methods, options: Mapping[str, int]) -> None:
+    def __init__(self, methods: Methods, options: Options) -> None:
         self.methods = methods
         self._loop = asyncio.get_running_loop()
         self.stopping: asyncio.Future[None] = self._loop.create_future()
         self._paths = {path.encode(): path for path in (*methods.unary, *methods.streaming)}
         self._queue = cygrpc.CompletionQueue()
-        self._server = cygrpc.Server(tuple(options.items()), False)
+        self._server = cygrpc.Server(tuple(server_options(options).items()), False)
         self._server.register_completion_queue(self._queue)
         self._calls: set[_Call] = set()
         self._young: set[_Call] = set()  # those that came since the last look
         self._look_due = False
+        # A message's progress cannot be seen, so it gets the time of many silences.
+        self._slow_uploads = SlowUploads(options.max_upload_bytes, 5 * options.read_timeout_secs)
         self._may_wait = threading.Semaphore(1)
         self._closed: asyncio.Future[None] = self._loop.create_future()
 
@@ -275,6 +294,8 @@ class QueueEngine:
     def _watch_older_calls(self) -> None:
         for call in self._young & self._calls:
             call.watch()
+            if call.awaits_message:
+                self._slow_uploads.add(call)
         self._young = {call for call in self._calls if not call._state & call._WATCHED}
         self._look_due = bool(self._young)
         if self._look_due:

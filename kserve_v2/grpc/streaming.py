@@ -6,6 +6,7 @@ Triton wraps each reply, and MLServer sends it bare. Neither's clients can read 
 import asyncio
 from functools import partial
 
+from kserve_v2.failures import report_failure
 from kserve_v2.grpc.codec import encode_response, read_parameters
 from kserve_v2.grpc.engine import Rpc
 from kserve_v2.grpc.inference import GrpcCaller, ModelInferResponse
@@ -121,6 +122,7 @@ class _Stream:
         if isinstance(event, ServingError):
             if self._errors_end_it or is_bare:
                 raise event.copy()
+            report_failure(event, [], caller.id)
             message.error_message = str(event) or "the model refused the request"
             message.infer_response.id, final = caller.id, True
         elif event.outputs is None and not caller.wants_end_mark:

@@ -37,6 +37,7 @@ class InferRequest:
     # The inputs that have yet to be read from shared memory.
     elsewhere: dict[str, tuple[Datatype, tuple[int, ...]]] | None = None
     form: Form | None = None  # once checked
+    bytes_elements: int = 0
     bytes_were_text: bool = False
     streaming: bool = False  # it asks for a stream, of a model that streams on request
     http: tuple[str, str] | None = None  # the method and path, on a model's own route

@@ -2,7 +2,6 @@
 
 import math
 import struct
-from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ from kserve_v2.protocol.errors import InvalidRequest, quoted
 from kserve_v2.protocol.messages import DECLARED_SHAPE, InferRequest
 
 MAX_RANK = 32
+# Each tensor, and each BYTES element, is a Python object that the front process has to make.
+MAX_TENSORS, MAX_BYTES_ELEMENTS = 1 << 14, 1 << 21
 # An empty tensor costs its sender nothing, yet its other sizes still drive loops and allocations.
 MAX_EMPTY_EXTENT = 1 << 24
 _LENGTH = struct.Struct("<I")
@@ -27,10 +28,10 @@ def wrong_count(name: str, shape: tuple[int, ...], got: int) -> InvalidRequest:
 
 
 def check_declaration(
-    name: str, datatype: object, shape: object, seen: Container[str]
+    name: str, datatype: object, shape: object, request: InferRequest
 ) -> tuple[Datatype, tuple[int, ...]]:
     """Check an input's datatype and shape as the caller wrote them."""
-    if name in seen:
+    if name in request.inputs:
         raise bad_input(name, "it is given twice")
     known = BY_NAME.get(datatype) if type(datatype) is str else None
     if known is None:
@@ -45,7 +46,20 @@ def check_declaration(
             raise bad_input(name, f"shape holds {quoted(size)}; sizes are whole numbers from 0")
     if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
         raise bad_input(name, f"shape {shape} is too large, even for an empty tensor")
+    if known is _BYTES:
+        request.bytes_elements += math.prod(shape)
+        if request.bytes_elements > MAX_BYTES_ELEMENTS:
+            raise bad_input(
+                name,
+                f"shape {shape} is too large; a request has {MAX_BYTES_ELEMENTS} strings at most",
+            )
     return known, tuple(shape)
+
+
+def too_many_tensors() -> InvalidRequest:
+    return InvalidRequest(
+        f"a request may have {MAX_TENSORS} inputs, and as many outputs; send fewer"
+    )
 
 
 def settle_shape(request: InferRequest, name: str, datatype: Any, shape: Any, count: int) -> Any:

@@ -14,7 +14,7 @@ from kserve_v2.protocol.errors import ServingError, quoted
 from kserve_v2.rest import extension_routes, schemas
 from kserve_v2.rest.exchange import Exchange, error_reply
 from kserve_v2.rest.generate import add_generate_routes
-from kserve_v2.rest.middleware import CountTraffic
+from kserve_v2.rest.middleware import CountTraffic, Gate
 from kserve_v2.rest.model_routes import ModelRoutes
 from kserve_v2.rest.routing import MODEL, Routes, json_reply, model_of, readiness, reply_from
 from kserve_v2.rest.v1 import add_v1_routes
@@ -26,6 +26,7 @@ def create_app(service: Service) -> FastAPI:
     options = service.options
     app.root_path = options.root_path.rstrip("/")
     app.router.default = ModelRoutes(service)
+    app.add_middleware(Gate, service)
     if options.cors is not None:
         app.add_middleware(CORSMiddleware, **options.cors)
     if service.traffic:
@@ -33,14 +34,7 @@ def create_app(service: Service) -> FastAPI:
     routes = Routes(app)
     app.openapi = routes.document  # type: ignore[method-assign]
 
-    @routes.add("GET", "/v2/health/live", schemas.Live)
-    async def server_live(request: Request) -> Response:
-        return json_reply({"live": True})
-
-    @routes.add("GET", "/v2/health/ready", schemas.Ready)
-    async def server_ready(request: Request) -> Response:
-        """200 if every model can serve, and 503 if not."""
-        return readiness(await service.is_ready(), "the server")
+    _add_health(routes, service)
 
     @routes.add("GET", "/v2", schemas.ServerMetadata)
     async def server_metadata(request: Request) -> Response:
@@ -80,7 +74,19 @@ def create_app(service: Service) -> FastAPI:
 def create_metrics_app(service: Service) -> FastAPI:
     app = _bare_app(openapi_url=None)
     _add_metrics(app, service)
+    _add_health(Routes(app), service)  # for probes that have no client certificate
     return app
+
+
+def _add_health(routes: Routes, service: Service) -> None:
+    @routes.add("GET", "/v2/health/live", schemas.Live)
+    async def server_live(request: Request) -> Response:
+        return json_reply({"live": True})
+
+    @routes.add("GET", "/v2/health/ready", schemas.Ready)
+    async def server_ready(request: Request) -> Response:
+        """200 if every model can serve, and 503 if not."""
+        return readiness(await service.is_ready(), "the server")
 
 
 def _add_metrics(app: FastAPI, service: Service) -> None:
@@ -100,14 +106,19 @@ def _bare_app(**options: Any) -> FastAPI:
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
+    more = {}
     if isinstance(error, HTTPException):
-        route = f"{request.method} {quoted(request.scope['path'])}"
-        reply = json_reply({"error": f"{route}: {error.detail}"}, error.status_code)
-        reply.headers.update(error.headers or {})
-        return reply
-    if not isinstance(error, ServingError):  # uvicorn logs it
+        route, more = f"{request.method} {quoted(request.scope['path'])}", dict(error.headers or {})
+        error = ServingError(f"{route}: {error.detail}", error.status_code)
+    elif isinstance(error, ClientDisconnect):
+        return Response(status_code=499)
+    elif not isinstance(error, ServingError):  # uvicorn logs it
         error = ServingError("internal error; the server's log has the details")
-    return reply_from(*error_reply(error))
+    reply = reply_from(
+        *error_reply(error, request.scope["headers"], request.scope.get("request_id", ""))
+    )
+    reply.headers.update(more)
+    return reply
 
 
 async def _exchange(service: Service, request: Request) -> Response:

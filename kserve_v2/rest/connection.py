@@ -5,6 +5,7 @@ Only this module and its stand-ins know the inside of uvicorn's protocol.
 """
 
 import asyncio
+import math
 import re
 from collections import deque
 from functools import lru_cache
@@ -14,6 +15,7 @@ from urllib.parse import unquote
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from kserve_v2.access import Need
 from kserve_v2.protocol.errors import InvalidRequest, ServingError
 from kserve_v2.rest.exchange import Exchange, error_reply
 from kserve_v2.rest.stand_ins import BoundedFlow, DirectCycle, ReplyTransport
@@ -24,6 +26,7 @@ _INFER = re.compile(rb"/v2/models/([^/?#]+)(?:/versions/([^/?#]+))?/infer(?:\?([
 _ROUTES = ("/v2/models/{name}/infer", "/v2/models/{name}/versions/{version}/infer")
 _JOIN_BELOW = 1 << 16
 _HEAD = b"%b%bcontent-length: %d\r\n\r\n"
+MIN_BYTES_A_SECOND = 256
 _CLOSE = b"connection: close\r\n"
 
 
@@ -35,19 +38,26 @@ def _route(url: bytes) -> tuple[str, str, bytes] | None:
 
 class Connection(HttpToolsProtocol):
     service: ClassVar[Service]
-    _has_cors: ClassVar[bool]
+    _has_conditions: ClassVar[bool]
 
     _exchange: Exchange | None = None  # the last direct one, which may still be running
     _reading: Exchange | None = None  # the direct one whose body is arriving
     _in_body = False
     _head_bytes = 0  # received since the last piece of a body, or end of a request
+    _received = 0  # since the last look at the clock
+    _requests = 0  # begun and ended: it is odd while one is arriving
+    _slow_since: tuple[int, float] | None = None
     _declined_upgrade = False
     _discarding = False
     _counted: tuple[float, str] | None = None  # when the direct one began, and its route
 
     @classmethod
     def serving(cls, service: Service) -> "type[Connection]":
-        members = {"service": service, "_has_cors": service.options.cors is not None}
+        options = service.options
+        has_conditions = (
+            service.access or options.cors is not None or options.max_connection_age_secs
+        )
+        members = {"service": service, "_has_conditions": bool(has_conditions)}
         if service.options.http_header_pattern:
             members["on_header"] = cls._on_header_keeping_case
         return type(cls.__name__, (cls,), members)
@@ -56,13 +66,14 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.flow = BoundedFlow(transport, self.pipeline)
         self._earlier: deque[Any] = deque()  # uvicorn minds only the last of pipelined requests
-        self._last_active = self.loop.time()
+        self._made = self._last_active = self.loop.time()
         self._close_if_idle()
 
     def data_received(self, data: bytes) -> None:
         if self._discarding:
             return
         self._head_bytes += len(data)
+        self._received += len(data)
         while True:
             try:
                 self.parser.feed_data(data)
@@ -81,6 +92,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         self.url, self.headers, self.expect_100_continue = b"", [], False
+        self._requests |= 1
 
     def _on_header_keeping_case(self, name: bytes, value: bytes) -> None:
         super().on_header(name, value)
@@ -97,12 +109,19 @@ class Connection(HttpToolsProtocol):
             self._declined_upgrade = True
             return
         route = _route(self.url) if method == b"POST" and len(self.url) < 2048 else None
-        if self._has_cors and any(name == b"origin" for name, _ in self.headers):
-            route = None
+        is_last = self.service.stopping
+        if is_last or self._has_conditions:
+            age = self.service.options.max_connection_age_secs or math.inf
+            is_last = is_last or self.loop.time() - self._made > age
+            route = route if route and self._may_go_direct() else None
         if route is None or (previous and not previous.response_complete) or self.flow.write_paused:
+            self.headers += [(b"connection", b"close")] * is_last
             self._hand_to_the_app()
+            self.cycle.keep_alive &= not is_last
             return
-        cycle: Any = DirectCycle(parser.should_keep_alive() and parser.get_http_version() == "1.1")
+        cycle: Any = DirectCycle(
+            not is_last and parser.should_keep_alive() and parser.get_http_version() == "1.1"
+        )
         self.cycle = self._direct_cycle = cycle
         name, version, query = route
         if traffic := self.service.traffic:
@@ -123,6 +142,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._head_bytes, self._in_body = 0, False
+        self._requests += 1
         if exchange := self._reading:
             self._reading = None
             exchange.start()
@@ -144,6 +164,17 @@ class Connection(HttpToolsProtocol):
             super().on_response_complete()  # type: ignore[no-untyped-call, unused-ignore]
         elif self.flow.read_paused and not self.transport.is_closing():
             self.flow.resume_reading()
+
+    def _may_go_direct(self) -> bool:
+        """The app's middleware deals with CORS, and with those who are turned away."""
+        service = self.service
+        if service.access:
+            try:
+                service.access.check(self.headers, Need.API_KEY)
+            except ServingError:
+                return False
+        has_cors = service.options.cors is not None
+        return not service.refusing and not (has_cors and b"origin" in dict(self.headers))
 
     def _hand_to_the_app(self) -> None:
         previous, earlier = self.cycle, self._earlier
@@ -196,7 +227,7 @@ class Connection(HttpToolsProtocol):
                 cycle.keep_alive = False
                 return
         if not (broken and broken.response_started):
-            status, lines, (body,) = error_reply(error)
+            status, lines, (body,) = error_reply(error, [])
             self.transport.write(_HEAD % (STATUS_LINE[status], lines + _CLOSE, len(body)) + body)
         if self._reading:
             self._reading.cancel()
@@ -211,19 +242,33 @@ class Connection(HttpToolsProtocol):
             self._discarding = True
             self.pipeline.clear()
             self.flow.resume_reading()
-            self.transport.write_eof()
+            if self.transport.can_write_eof():  # TLS cannot.
+                self.transport.write_eof()
         else:
             self.transport.close()
 
     def _close_if_idle(self) -> None:
         """One timer for the connection's life; uvicorn would set one for each request."""
+        now, patience = self.loop.time(), self.service.options.read_timeout_secs
         left: float = self.timeout_keep_alive
-        if (self._in_body and not self.pipeline) or not self.cycle or self.cycle.response_complete:
-            left -= self.loop.time() - self._last_active
+        if not self.cycle or self.cycle.response_complete:
+            left -= now - self._last_active
+        if self._discarding and (not self.cycle or self.cycle.response_complete):
+            left = min(left, patience - (now - self._last_active))
+        elif self._is_too_slow(now, patience):
+            self._refuse(InvalidRequest(f"the request stalled for {patience:g} seconds", 408))
         if left > 0:
-            self._idle_timer = self.loop.call_later(left, self._close_if_idle)
+            self._idle_timer = self.loop.call_later(min(left, patience / 4), self._close_if_idle)
         else:
-            self.transport.close()
+            self.transport.abort() if self._discarding else self.transport.close()
+
+    def _is_too_slow(self, now: float, patience: float) -> bool:
+        """Whether one request has been arriving for this long, at a trickle or not at all."""
+        arriving = self._requests & 1 and not self.pipeline and not self.flow.read_paused
+        same = self._slow_since and self._slow_since[0] == self._requests
+        if not arriving or not same or self._received > MIN_BYTES_A_SECOND * patience:
+            self._slow_since, self._received = (self._requests, now), 0
+        return bool(self._slow_since and now - self._slow_since[1] >= patience)
 
     def _without_upgrade(self) -> bytes:
         """The request's head again, for a fresh parser.

@@ -5,14 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from typing import Any, Literal
 
-import orjson
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, quoted
 from kserve_v2.protocol.messages import InferRequest, InferResponse
 from kserve_v2.repository.served import ServedModel
-from kserve_v2.rest.exchange import extra_lines
+from kserve_v2.rest.exchange import error_reply, extra_lines
 from kserve_v2.rest.routing import reply_from
 from kserve_v2.service import Service
 
@@ -25,6 +24,7 @@ class Conversation(Response, ABC):
     can_stream = True
     transport: Literal["http", "grpc"] = "http"
     content_type = b"application/json"
+    _id = ""
 
     def __init__(
         self, service: Service, request: Request, name: str, version: str, as_events: bool = False
@@ -45,6 +45,7 @@ class Conversation(Response, ABC):
     def decode(self, model: ServedModel) -> InferRequest:
         request, self._dialect = self.read(model), model.dialect
         request.headers, request.query = self._scope["headers"], self._scope["query_string"]
+        self._id = self._scope["request_id"] = request.id
         request.streaming = self._as_events and model.signature.streams_on_request
         return request
 
@@ -87,7 +88,7 @@ class Conversation(Response, ABC):
             if isinstance(event, ServingError):
                 status, lines, final = event.status, b"", True
                 status = 400 if status == 500 and self._dialect.failed_stream_is_400 else status
-                data = orjson.dumps({"error": str(event)})
+                (data,) = error_reply(event, self._scope["headers"], self._id)[2]
             else:
                 status, lines, final, data = 200, extra_lines(event[0]), event[0].final, event[1]
             if not begun:

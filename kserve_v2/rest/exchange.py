@@ -1,6 +1,7 @@
 """One inference over HTTP, from the first byte of its body to its reply."""
 
 import asyncio
+import io
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Literal, TypeAlias
 
 import orjson
 
+from kserve_v2.failures import report_failure
 from kserve_v2.protocol.errors import ServingError, TooLarge, as_serving_error
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, RawHeaders
 from kserve_v2.repository.served import ServedModel
@@ -16,6 +18,7 @@ from kserve_v2.rest.compression import choose_coding, compress, inflate
 from kserve_v2.rest.requests import decode_request
 from kserve_v2.rest.responses import encode_response
 from kserve_v2.service import Service
+from kserve_v2.uploads import FREE_BYTES
 
 # Takes the status, the header lines (each ending in CRLF, none for the length) and the body.
 Write: TypeAlias = Callable[[int, bytes, list[bytes]], None]
@@ -23,13 +26,18 @@ Write: TypeAlias = Callable[[int, bytes, list[bytes]], None]
 _JSON = b"content-type: application/json\r\n"
 _BINARY = b"content-type: application/octet-stream\r\ninference-header-content-length: %d\r\n"
 _TIMING = b"server-timing: queue;dur=%.3f, compute;dur=%.3f\r\n"
+_ADVICE = {401: b"www-authenticate: Bearer\r\n", 503: b"retry-after: 1\r\n"}
 _COMPRESS_IN_A_THREAD = 1 << 17
 _SLOW_COMPRESSED = SLOW_BYTES // 1000  # It may grow a thousandfold.
 
 
-def error_reply(error: ServingError) -> tuple[int, bytes, list[bytes]]:
-    lines = _JSON + b"retry-after: 1\r\n" if error.status == 503 else _JSON
-    return error.status, lines, [orjson.dumps({"error": str(error)})]
+def error_reply(
+    error: ServingError, headers: RawHeaders, own_id: str = ""
+) -> tuple[int, bytes, list[bytes]]:
+    """It also logs the failure."""
+    id = report_failure(error, headers, own_id)
+    lines = b"%b%bx-request-id: %b\r\n" % (_JSON, _ADVICE.get(error.status, b""), id.encode())
+    return error.status, lines, [orjson.dumps({"error": str(error), "request_id": id})]
 
 
 def extra_lines(response: InferResponse) -> bytes:
@@ -45,6 +53,8 @@ class Exchange:
 
     can_stream = False
     transport: Literal["http", "grpc"] = "http"
+    _id = ""
+    _held = 0  # of the room for uploads
     _task: "asyncio.Task[None] | None" = None
     _decoded: "asyncio.Future[InferRequest] | None" = None
 
@@ -65,29 +75,37 @@ class Exchange:
         self._header = dict(headers).get
         self._query = query
         self._write = write
-        self._chunks: list[bytes] = []
-        self._room = service.max_request_bytes
+        self._first = b""  # Most bodies come in one piece.
+        self._body: io.BytesIO | None = None
+        self._size = 0
         self._job: Handle | None = None
 
     def check_length(self) -> None:
         """Refuse a body that says it is too large, before any of it is read."""
-        if int(self._header(b"content-length", 0)) > self._room:
-            self.on_error(TooLarge(self._room))
+        if int(self._header(b"content-length", 0)) > self._service.max_request_bytes:
+            self.on_error(TooLarge(self._service.max_request_bytes))
 
     def feed(self, chunk: bytes) -> None:
-        self._room -= len(chunk)
-        if self._room < 0:
+        self._size += len(chunk)
+        if self._size > self._service.max_request_bytes:
             self.on_error(TooLarge(self._service.max_request_bytes))
-        elif not self.over:
-            chunks = self._chunks
-            if len(chunk) < 256 and chunks and len(chunks[-1]) < 4096:
-                chunks[-1] += chunk  # A list entry costs more than a tiny chunk holds.
+        elif self._size > FREE_BYTES and not self.over:
+            try:
+                self._held = self._service.uploads.hold(self._held, self._size)
+            except ServingError as error:
+                self.on_error(error)
+        if not self.over:
+            if self._body is None and self._size > len(chunk):
+                self._body = io.BytesIO()  # It grows in place, and gives its bytes with no copy.
+                self._body.write(self._first)
+            if self._body is None:
+                self._first = chunk
             else:
-                chunks.append(chunk)
+                self._body.write(chunk)
 
     def start(self) -> None:
         """The whole body has arrived."""
-        size = self._service.max_request_bytes - self._room
+        size = self._size
         if size > _SLOW_COMPRESSED and not self.over and self._is_slow_to_decode(size):
             self._task = asyncio.create_task(self._decode_aside())
         else:
@@ -103,9 +121,8 @@ class Exchange:
     def decode(self, model: ServedModel) -> InferRequest:
         if self._decoded is not None:
             return self._decoded.result()
-        chunks, self._chunks = self._chunks, []
-        body = b"".join(chunks)
-        del chunks
+        body = self._first if self._body is None else self._body.getvalue()
+        self._first, self._body = b"", None
         if coding := self._header(b"content-encoding"):
             body = inflate(body, coding, self._service.max_request_bytes)
         request, self._binary_outputs = decode_request(
@@ -116,7 +133,7 @@ class Exchange:
             model.dialect,
         )
         request.headers, request.query, request.wire_size = self._headers, self._query, len(body)
-        self._dialect = model.dialect
+        self._dialect, self._id = model.dialect, request.id
         return request
 
     def _submit(self) -> None:
@@ -125,6 +142,8 @@ class Exchange:
                 self._job = self._service.infer(self._name, self._version, self)
             except Exception as error:
                 self.on_error(as_serving_error(error))
+            if self._held:  # The queue counts it from here on.
+                self._held = self._service.uploads.hold(self._held, 0)
 
     def _is_slow_to_decode(self, size: int) -> bool:
         return size > SLOW_BYTES or bool(self._header(b"content-encoding"))
@@ -156,7 +175,8 @@ class Exchange:
             self._reply(200, lines, body)
 
     def on_error(self, error: ServingError) -> None:
-        self._reply(*error_reply(error))
+        if not self.over:
+            self._reply(*error_reply(error, self._headers, self._id))
 
     def _reply_compressed(self, lines: bytes, body: bytes, coding: bytes) -> None:
         if len(body) < _COMPRESS_IN_A_THREAD:
@@ -178,8 +198,11 @@ class Exchange:
             write(status, lines, body)
 
     def _end(self) -> None:
+        if self._held:
+            self._held = self._service.uploads.hold(self._held, 0)
         # Dropping these breaks the cycles, so that a large body is freed at once.
-        self.over, self._job, self._chunks, self._write = True, None, [], _discard
+        self.over, self._job, self._write = True, None, _discard
+        self._first, self._body = b"", None
 
 
 def _discard(status: int, lines: bytes, body: list[bytes]) -> None:

@@ -1,8 +1,43 @@
 """What wraps every route of the app."""
 
+import re
+
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from kserve_v2.access import Need
+from kserve_v2.protocol.errors import ServingError, Unavailable
+from kserve_v2.rest.exchange import error_reply
+from kserve_v2.rest.routing import reply_from, route_path
+from kserve_v2.service import Service
 from kserve_v2.traffic import Traffic
+
+_PROBE = re.compile(r"/|/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready")
+_CONTROL = re.compile(r"/v2/repository/models/")
+
+
+class Gate:
+    """Turns callers away before any of their body is read."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        only_reads = scope["method"] in ("GET", "HEAD")
+        try:
+            if access := self._service.access:
+                path, need = route_path(scope), Need.API_KEY
+                if _CONTROL.match(path):
+                    need = Need.CONTROL_KEY
+                elif only_reads and _PROBE.fullmatch(path):
+                    need = Need.NOTHING
+                access.check(scope["headers"], need)
+            if self._service.refusing and not only_reads:
+                raise Unavailable("the server is stopping; try again")
+        except ServingError as error:
+            await reply_from(*error_reply(error, scope["headers"]))(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
 
 
 class CountTraffic:

@@ -13,7 +13,7 @@ from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import InferRequest, InferResponse
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.rest.conversation import Conversation
-from kserve_v2.rest.routing import read_body
+from kserve_v2.rest.routing import read_body, route_path
 from kserve_v2.service import Service
 
 
@@ -25,7 +25,10 @@ class HttpCall(Conversation):
     def read(self, model: ServedModel) -> InferRequest:
         body, self.body_bytes = self.body_bytes, b""
         request = InferRequest("", {}, {"body": object_array([body], (1,))}, (), {}, {}, [])
-        request.http, request.wire_size = (self._scope["method"], _path(self._scope)), len(body)
+        request.http, request.wire_size = (
+            (self._scope["method"], route_path(self._scope)),
+            len(body),
+        )
         return request
 
     def write(self, response: InferResponse) -> bytes:
@@ -46,7 +49,7 @@ class ModelRoutes:
         self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        catalog, path = self._service.catalog, _path(scope)
+        catalog, path = self._service.catalog, route_path(scope)
         allowed = {
             method: model
             for model in catalog  # Of a model's versions, the highest comes last, and wins.
@@ -58,12 +61,8 @@ class ModelRoutes:
             raise HTTPException(405 if allowed else 404, headers=headers)
         request = Request(scope, receive)
         call = HttpCall(self._service, request, model.name, model.version)
-        call.body_bytes = await read_body(request, self._service)
+        call.body_bytes = await read_body(request, self._service, bytes)
         await call(scope, receive, send)
-
-
-def _path(scope: Scope) -> str:
-    return str(scope["path"].removeprefix(scope.get("root_path", "")))
 
 
 @lru_cache(1024)

@@ -10,7 +10,7 @@ from kserve_v2.protocol.datatypes import Array, Datatype, object_array
 from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.specs import Signature, TensorSpec
-from kserve_v2.protocol.tensors import bad_input
+from kserve_v2.protocol.tensors import MAX_TENSORS, bad_input, too_many_tensors
 from kserve_v2.rest.json_data import flatten, from_json, nesting_of
 
 UNNAMED = "input-0"
@@ -43,6 +43,8 @@ def from_rows(rows: list[Any], signature: Signature, is_table: bool = False) -> 
 
 
 def from_columns(columns: dict[str, Any], signature: Signature) -> Tensors:
+    if len(columns) > MAX_TENSORS:
+        raise too_many_tensors()
     specs = signature.inputs_by_name
     return {
         name: _tensor(name, value, specs.get(name), signature.check_inputs)

@@ -9,11 +9,13 @@ from kserve_v2.protocol.errors import InvalidRequest, quoted
 from kserve_v2.protocol.messages import REGION, InferRequest, Parameters, Tensors
 from kserve_v2.protocol.specs import Signature
 from kserve_v2.protocol.tensors import (
+    MAX_TENSORS,
     bad_input,
     check_declaration,
     from_raw,
     leave_elsewhere,
     settle_shape,
+    too_many_tensors,
 )
 from kserve_v2.rest.json_data import from_json, nesting_of
 from kserve_v2.rest.json_numbers import LONG_BYTES, parse_request
@@ -86,6 +88,8 @@ def _read_inputs(
 ) -> None:
     if type(entries) is not list:
         raise InvalidRequest('"inputs" must be a list of {"name", "datatype", "shape", "data"}')
+    if len(entries) > MAX_TENSORS:
+        raise too_many_tensors()
     inputs = request.inputs
     for entry in entries:
         name = _name_of(entry, "inputs")
@@ -93,7 +97,7 @@ def _read_inputs(
         if dialect.loose_shapes and data is not None:
             count = math.prod(nesting_of(data))
             given = settle_shape(request, name, entry.get("datatype"), given, count)
-        datatype, shape = check_declaration(name, entry.get("datatype"), given, inputs)
+        datatype, shape = check_declaration(name, entry.get("datatype"), given, request)
         if "parameters" in entry:
             parameters = read_parameters(entry, f"input {quoted(name)}", dialect.free_parameters)
             size = parameters.pop("binary_data_size", None)
@@ -131,6 +135,8 @@ def _read_outputs(
 ) -> None:
     if type(entries) is not list:
         raise InvalidRequest('"outputs" must be a list of {"name"}')
+    if len(entries) > MAX_TENSORS:
+        raise too_many_tensors()
     names: dict[str, None] = {}
     for entry in entries:
         name = _name_of(entry, "outputs")
@@ -157,6 +163,8 @@ def read_parameters(holder: dict[str, Any], owner: str, nested: bool = False) ->
         return {}
     if type(given) is not dict:
         raise InvalidRequest(f'"parameters" of {owner} must be an object, got {quoted(given)}')
+    if len(given) > MAX_TENSORS:
+        raise InvalidRequest(f"{owner} has more than {MAX_TENSORS} parameters; send fewer")
     parameters = {key: value for key, value in given.items() if value is not None}
     for key, value in parameters.items():
         if type(value) not in _SCALARS and not (nested and _is_shallow(value)):

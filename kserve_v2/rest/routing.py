@@ -8,6 +8,7 @@ import orjson
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
+from starlette.types import Scope
 
 from kserve_v2.protocol.errors import NotFound, TooLarge, quoted
 from kserve_v2.rest import schemas
@@ -15,8 +16,10 @@ from kserve_v2.rest.aside import SLOW_BYTES, decode_aside
 from kserve_v2.rest.compression import inflate
 from kserve_v2.rest.json_text import parse_object
 from kserve_v2.service import Service
+from kserve_v2.uploads import FREE_BYTES
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
+T = TypeVar("T")
 H = TypeVar("H", bound=Handler)
 
 MODEL = "/v2/models/{name}"
@@ -119,23 +122,39 @@ def readiness(ready: bool, what: str, **fields: str) -> Response:
     return json_reply({**fields, "ready": False, "error": f"{what} is not ready"}, 503)
 
 
+def route_path(scope: Scope) -> str:
+    """The path that the router goes by."""
+    path, root = str(scope["path"]), scope.get("root_path", "")
+    return path[len(root) :] if path.startswith(root + "/") else path
+
+
 async def read_object(request: Request, service: Service) -> dict[str, Any]:
     """The JSON body. An empty one is an empty object."""
-    body = await read_body(request, service)
-    if not body or body.isspace():
-        return {}
-    return await decode_aside(parse_object, body) if len(body) > SLOW_BYTES else parse_object(body)
+    return await read_body(request, service, _object_in)
 
 
-async def read_body(request: Request, service: Service) -> bytes:
-    limit, body = service.max_request_bytes, bytearray()
+async def read_body(request: Request, service: Service, parse: Callable[[bytes], T]) -> T:
+    """A large body is inflated and parsed off the event loop."""
+    limit, body, held = service.max_request_bytes, bytearray(), 0
     if int(request.headers.get("content-length", 0)) > limit:
         raise TooLarge(limit)
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise TooLarge(limit)
     coding = request.headers.get("content-encoding", "").encode("latin-1")
-    return (
-        await decode_aside(inflate, bytes(body), coding, limit) if coding and body else bytes(body)
-    )
+
+    def decode() -> T:
+        whole = bytes(body)
+        body.clear()
+        return parse(inflate(whole, coding, limit) if whole else whole)
+
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise TooLarge(limit)
+            held = service.uploads.hold(held, len(body)) if len(body) > FREE_BYTES else 0
+        return await decode_aside(decode) if coding or len(body) > SLOW_BYTES else decode()
+    finally:
+        service.uploads.hold(held, 0)
+
+
+def _object_in(body: bytes) -> dict[str, Any]:
+    return {} if not body or body.isspace() else parse_object(body)

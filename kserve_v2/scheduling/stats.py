@@ -1,5 +1,6 @@
 """A model version's running totals. Plain numbers, because they change on every request."""
 
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -7,6 +8,30 @@ from kserve_v2.protocol.messages import InferResponse
 
 # Why a request failed: the queue turned it away, the model failed it, or it was not valid.
 REJECTED, BACKEND, OTHER = "REJECTED", "BACKEND", "OTHER"
+SECOND_BUCKETS = [
+    1e-4,
+    2.5e-4,
+    5e-4,
+    0.001,
+    0.0025,
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1.0,
+    2.5,
+    5.0,
+    10.0,
+    30.0,
+    60.0,
+]
+
+
+def _no_counts() -> list[int]:
+    return [0] * (len(SECOND_BUCKETS) + 1)
 
 
 @dataclass(slots=True)
@@ -29,6 +54,8 @@ class Stats:
     executions: int = 0
     queue_seconds: float = 0.0
     compute_seconds: float = 0.0
+    queue_counts: list[int] = field(default_factory=_no_counts)  # by bucket
+    latency_counts: list[int] = field(default_factory=_no_counts)
     last_arrival: float = 0.0  # on the monotonic clock
     batches: dict[int, Timed] = field(default_factory=dict)  # by rows
     cache_hits: Timed = field(default_factory=Timed)
@@ -37,8 +64,11 @@ class Stats:
     def count_success(self, rows: int, response: InferResponse) -> None:
         self.succeeded += 1
         self.rows += rows
-        self.queue_seconds += response.queue_seconds
-        self.compute_seconds += response.compute_seconds
+        waited, ran = response.queue_seconds, response.compute_seconds
+        self.queue_seconds += waited
+        self.compute_seconds += ran
+        self.queue_counts[bisect_left(SECOND_BUCKETS, waited)] += 1
+        self.latency_counts[bisect_left(SECOND_BUCKETS, waited + ran)] += 1
 
     def count_failure(self, reason: str, seconds: float = 0.0) -> None:
         self.failures[reason] += 1

@@ -290,7 +290,11 @@ class Call:
                 log.warning("a batch failed, and runs again in smaller groups: %s", message)
             else:
                 trace = None if isinstance(error, ServingError) else error
-                log.error("the model failed: %s", message, exc_info=trace)
+                ids = [each.headers.get("x-request-id") or each.id for each in self.requests]
+                known = ", ".join(repr(each[:128]) for each in ids[:16] if each)
+                log.error(
+                    "the model failed%s: %s", known and f" on {known}", message, exc_info=trace
+                )
         return message.encode(errors="backslashreplace").decode(), status, code
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -16,6 +17,8 @@ from kserve_v2.source import ModelSource
 from kserve_v2.tuning import worker_environment
 from kserve_v2.workers.link import Link
 from kserve_v2.workers.runner import Runner
+
+_SECRET = re.compile("KSERVE_V2_(API_KEY|CONTROL_KEY|TLS_KEY)")
 
 
 class Host:
@@ -65,6 +68,7 @@ class ProcessHost(Host):
     ) -> None:
         super().__init__()
         self._killed = False
+        variables = worker_environment(source.settings.get("instances", 1))
         their_end, lifeline = os.pipe()
         passed = [their_end, work.fileno(), control.fileno(), *([] if arena is None else [arena])]
         try:
@@ -72,7 +76,7 @@ class ProcessHost(Host):
                 [sys.executable, "-P", "-u", "-m", "kserve_v2.workers", *map(str, passed)],
                 stdin=subprocess.PIPE,
                 pass_fds=passed,
-                env=worker_environment(source.settings.get("instances", 1)),
+                env={name: value for name, value in variables.items() if not _SECRET.match(name)},
                 start_new_session=True,  # Ctrl-C is for the server, which stops workers last.
             )
         except OSError:

@@ -93,13 +93,13 @@ def test_any_bytes_are_understood_or_refused(sound, position, damage):
 def test_splitting_off_raw_contents_changes_nothing(raw, cut, junk):
     whole = ModelInferRequest(model_name="m", id="i" * 200, raw_input_contents=raw)
     for payload in (whole.SerializeToString(), whole.SerializeToString()[:cut] + junk):
-        rest, views = split_raw(payload)
         try:
             expected = ModelInferRequest.FromString(payload)
         except DecodeError:
-            with pytest.raises(DecodeError):
-                ModelInferRequest.FromString(rest)
+            with pytest.raises((DecodeError, InvalidRequest)):
+                ModelInferRequest.FromString(split_raw(payload)[0])
         else:
+            rest, views = split_raw(payload)
             message = ModelInferRequest.FromString(rest)
             message.raw_input_contents.extend(map(bytes, views))
             assert message == expected

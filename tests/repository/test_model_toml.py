@@ -22,7 +22,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
         (b"max_batch_size = true", "must be a whole number"),
         (b"timeout_ms = nan", "must be a number of milliseconds"),
         (b'isolation = "fork"', '"process" or "thread"'),
-        (b'vary_headers = "x-a"', "a list of header names"),
+        (b'vary_headers = "x-a"', "a list of names"),
         (b'retry_failed_batches = "no"', "true or false"),
         (b"options = 1", "must be a table"),
         (b"instances = 1\nadapter = onnx", "line 2"),

@@ -90,7 +90,7 @@ def test_bytes_that_json_cannot_carry_point_to_the_binary_form(server):
         (binary_input("INT8", [2**32, 2**32], 0), b"", f"needs {2**64} bytes"),
         (binary_input("BOOL", [1], 1), b"\2", "0 or 1"),
         (binary_input("BYTES", [1], 5), b"\xff\xff\xff\xffa", "claims 4294967295 bytes"),
-        (binary_input("BYTES", [2**62], 5), b"\1\0\0\0a", "got 1"),
+        (binary_input("BYTES", [2**62], 5), b"\1\0\0\0a", "too large"),
         (binary_input("BYTES", [1], 6), b"\1\0\0\0ab", "left over"),
     ],
 )

@@ -6,7 +6,6 @@ import pytest
 
 from harness import wait_for
 from kserve_v2 import Model, Server
-from kserve_v2.rest import listener
 from rest.raw_http import ECHO, Wire, ask, chunk, head, infer_body, post
 
 GATE, INDEX = "/v2/models/gate/infer", "/v2/repository/index"
@@ -166,9 +165,14 @@ def test_a_caller_who_falls_silent_is_closed_at_any_stage(monkeypatch):
         def predict(self, inputs, context):
             return inputs
 
-    monkeypatch.setattr(listener, "KEEP_ALIVE_SECONDS", 0.05)
-    with Server({"echo": Echo()}, http_port=0, grpc_port=0) as server:
-        for start in (b"", b"POST /v2", post(b"{}")[:-1], post(b"{}", path=INDEX)[:-1]):
+    with (
+        Server({"echo": Echo()}, http_port=0, grpc_port=0, keep_alive_secs=0.05) as server,
+        Wire(server) as wire,
+    ):
+        assert wire.is_closed()
+    with Server({"echo": Echo()}, http_port=0, grpc_port=0, read_timeout_secs=0.1) as server:
+        for start in (b"POST /v2", post(b"{}")[:-1], post(b"{}", path=INDEX)[:-1]):
             with Wire(server) as wire:
                 wire.send(start)
+                assert wire.reply().status == 408
                 assert wire.is_closed()

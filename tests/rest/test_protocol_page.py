@@ -11,10 +11,9 @@ from kserve_v2.options import DEFAULT_MAX_REQUEST_BYTES, Options
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.errors import GRPC_CODE_BY_STATUS
 from kserve_v2.protocol.schema import INFERENCE
-from kserve_v2.protocol.tensors import MAX_EMPTY_EXTENT, MAX_RANK
-from kserve_v2.rest.connection import MAX_HEAD_BYTES
+from kserve_v2.protocol.tensors import MAX_BYTES_ELEMENTS, MAX_EMPTY_EXTENT, MAX_RANK, MAX_TENSORS
+from kserve_v2.rest.connection import MAX_HEAD_BYTES, MIN_BYTES_A_SECOND
 from kserve_v2.rest.json_text import MAX_CONTAINERS, MAX_VALUES
-from kserve_v2.rest.listener import KEEP_ALIVE_SECONDS
 from kserve_v2.service import Service
 
 PAGE = (ROOT / "docs/protocol.md").read_text()
@@ -45,7 +44,9 @@ def test_the_limits():
         MAX_CONTAINERS,
         MAX_RANK,
         MAX_EMPTY_EXTENT,
-        KEEP_ALIVE_SECONDS,
+        MAX_TENSORS,
+        MAX_BYTES_ELEMENTS,
+        MIN_BYTES_A_SECOND,
         MAX_PENDING_CALLS,
         MAX_OPEN_REQUESTS,
     ]
@@ -67,7 +68,7 @@ def test_the_calls(server):
 
 def test_the_metrics(server):
     page = server.request("GET", "/metrics", port=server.metrics_port).body.decode()
-    assert {name for name, _ in table("Metrics")} == set(re.findall(r"^\w+", page, re.M))
+    assert {name for name, _ in table("Metrics")} == set(re.findall(r"^# TYPE (\w+)", page, re.M))
 
 
 def test_the_example(server):

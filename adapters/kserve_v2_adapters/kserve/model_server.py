@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kserve_v2 import LoadError, Server
-from kserve_v2.plugins import configure_logging
+from kserve_v2.plugins import add_operations_flags, configure_logging, operations_options
 from kserve_v2_adapters.kserve.folders import holds_only_tables, is_unnamed_model, table_model
 from kserve_v2_adapters.kserve.layout import KServeLayout
 from kserve_v2_adapters.tensors import listed
@@ -16,7 +16,7 @@ from kserve_v2_adapters.triton.command import count, port
 log = logging.getLogger("kserve_v2.adapters")
 
 MODELS = "/mnt/models"
-_NO_TLS = "end TLS at the ingress or in the mesh"
+_NO_TLS = "use --tls-cert and --tls-key, which cover gRPC too"
 _IN_TOML = "put the model in storageUri, and its options in model.toml"
 # To ignore one of these would leave a door open, or change the answers.
 _REFUSED = {"--ssl_certfile": _NO_TLS, "--ssl_keyfile": _NO_TLS} | dict.fromkeys(
@@ -52,6 +52,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         default=variable("KSERVE_V2_MAX_REQUEST_BYTES", 64 << 20),
         help="largest request",
     )
+    add_operations_flags(parser)
     given, rest = parser.parse_known_args(arguments)
     given.ignored = list(dict.fromkeys(each.split("=")[0] for each in rest if each[:2] == "--"))
     for flag in given.ignored:
@@ -90,6 +91,7 @@ def serve(given: argparse.Namespace) -> int:
         grpc_port=given.grpc_port if given.enable_grpc else None,
         max_request_bytes=given.max_request_bytes,
         max_grpc_request_bytes=given.grpc_max_receive_message_length,
+        **operations_options(given),
     ).run()
     return 0
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kserve_v2 import LoadError, Server
-from kserve_v2.plugins import configure_logging
+from kserve_v2.plugins import add_operations_flags, configure_logging, operations_options
 from kserve_v2_adapters.mlserver.layout import MLServerLayout, check_server
 from kserve_v2_adapters.mlserver.settings_files import Values, environment, server_settings
 
@@ -32,7 +32,7 @@ _CORS_KEYS = (
     "expose_headers",
     "max_age",
 )
-_NO_EFFECT = ("logging_settings", "tracing_server", "use_structured_logging")
+_NO_EFFECT = ("logging_settings", "cache_enabled")
 _LEAST_REQUEST_BYTES = 64 << 20
 
 
@@ -40,17 +40,19 @@ def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="kserve-v2 mlserver", description=__doc__)
     start = parser.add_subparsers(required=True, metavar="start").add_parser("start")
     start.add_argument("folder", metavar="DIR", type=Path, nargs="?", help="or MLSERVER_MODELS_DIR")
-    variables = environment()
-    folder = parser.parse_args(arguments).folder
-    folder = folder or Path(variables.get("MLSERVER_MODELS_DIR") or "/mnt/models")
+    add_operations_flags(start)
+    flags, variables = parser.parse_args(arguments), environment()
+    folder = flags.folder or Path(variables.get("MLSERVER_MODELS_DIR") or "/mnt/models")
     if not folder.is_dir():
         raise LoadError(f"{folder} is not a folder; give the one that holds the models")
     given = server_settings(folder, variables)
     check_server(folder, given)
-    configure_logging({})
+    configure_logging({"json": True} if given.get("use_structured_logging") else {})
     if ignored := [key for key in _NO_EFFECT if given.get(key)]:
         log.info("these settings have no effect here: %s", ", ".join(ignored))
-    Server(folder, layout=MLServerLayout(variables), **_options(given)).run()
+    Server(
+        folder, layout=MLServerLayout(variables), **_options(given) | operations_options(flags)
+    ).run()
     return 0
 
 
@@ -63,6 +65,7 @@ def _options(given: Values) -> dict[str, Any]:
     # The HTTP port always has the metrics too.
     own_port = not 0 < settings["metrics_port"] == settings["http_port"]
     cors = settings.get("cors_settings")
+    collector = settings.get("tracing_server", "")
     message_bytes = settings.get("grpc_max_message_length")
     return {
         "host": settings["host"],
@@ -76,6 +79,7 @@ def _options(given: Values) -> dict[str, Any]:
         "model_control_mode": "explicit",
         "load_model": ["*"] if settings["load_models_at_startup"] else [],
         "grpc_stream_form": "mlserver",
+        "otlp_endpoint": collector and "grpc://" + collector.rpartition("://")[2],
         "server_name": settings["server_name"],
         "server_version": settings.get("server_version", ""),
         "more_extensions": [str(name) for name in settings.get("extensions", ())],

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kserve_v2 import LoadError, Server
-from kserve_v2.plugins import configure_logging
+from kserve_v2.plugins import add_operations_flags, configure_logging, operations_options
 from kserve_v2_adapters.triton.layout import TritonLayout
 
 log = logging.getLogger("kserve_v2.adapters")
@@ -32,10 +32,8 @@ _REFUSED = {
     "allow-sagemaker": "call the v2 routes",
     "allow-vertex-ai": "call the v2 routes",
     "model-namespacing": "give each model a name of its own",
-    "grpc-use-ssl": "end TLS at a proxy",
-    "grpc-use-ssl-mutual": "end TLS at a proxy",
-    "grpc-restricted-protocol": "restrict the methods at a proxy",
-    "http-restricted-api": "restrict the routes at a proxy",
+    "grpc-restricted-protocol": "use --api-key and --control-key",
+    "http-restricted-api": "use --api-key and --control-key",
 }
 _GRPC_MESSAGE_BYTES = (1 << 31) - 1
 _TRUTH = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
@@ -79,6 +77,7 @@ def main(arguments: Sequence[str]) -> int:
         response_cache_bytes=_cache_bytes(given.cache_config, given.response_cache_byte_size),
         server_name=given.id,
         **{key: getattr(given, key) for key in same + same_too},
+        **operations_options(given) | _grpc_tls(given),
     ).run()
     return 0
 
@@ -120,7 +119,12 @@ def _parser() -> argparse.ArgumentParser:
         add(f"log-{level}", boolean, True)
     add("log-format", str, "default", choices=("default", "ISO8601"))
     add("log-file", str, "")
-    for flag in [*_TUNING.split(), "grpc-server-cert", "grpc-server-key", "grpc-root-cert"]:
+    add("grpc-use-ssl", boolean, False)
+    add("grpc-use-ssl-mutual", boolean, False)
+    for file in ("server-cert", "server-key", "root-cert"):
+        add(f"grpc-{file}", str, "")
+    add_operations_flags(parser)
+    for flag in _TUNING.split():
         parser.add_argument(f"--{flag}", dest=flag, action="append", help=argparse.SUPPRESS)
     for flag in _REFUSED:
         parser.add_argument(
@@ -158,6 +162,28 @@ def pattern(text: str) -> str:
     except re.error:
         raise ValueError(text) from None
     return text
+
+
+def _grpc_tls(given: argparse.Namespace) -> dict[str, Any]:
+    """Triton's TLS is for gRPC alone."""
+    is_mutual = given.grpc_use_ssl_mutual
+    if not (given.grpc_use_ssl or is_mutual):
+        return {}
+    if not (
+        given.grpc_server_cert and given.grpc_server_key and (given.grpc_root_cert or not is_mutual)
+    ):
+        raise LoadError(
+            "--grpc-use-ssl needs --grpc-server-cert and --grpc-server-key, "
+            "and --grpc-use-ssl-mutual needs --grpc-root-cert too"
+        )
+    if given.tls_cert:
+        raise LoadError("--tls-cert covers gRPC too; leave out --grpc-use-ssl")
+    return {
+        "tls_cert": given.grpc_server_cert,
+        "tls_key": given.grpc_server_key,
+        "tls_client_ca": given.grpc_root_cert if is_mutual else "",
+        "tls_for_http": False,
+    }
 
 
 def _backend_settings(given: list[str]) -> tuple[int, list[str]]:

@@ -1,0 +1,54 @@
+"""Gives each failed call an id, which its caller and the log both get."""
+
+import logging
+import re
+import secrets
+from time import monotonic
+
+from kserve_v2.protocol.errors import ServingError
+from kserve_v2.protocol.messages import RawHeaders
+
+log = logging.getLogger("kserve_v2")
+
+HEADER = "x-request-id"
+MAX_LINES_A_SECOND = 100
+# What is safe in a header and in metadata. Another id is logged, beside one that we make.
+_PLAIN_ID = re.compile(r"[\w.:=+/-]{1,128}", re.A)
+
+
+class _Allowance:
+    """A flood of failures must not become a flood of lines, on top of the overload."""
+
+    def __init__(self) -> None:
+        self._second = self._count = 0
+
+    def take(self) -> bool:
+        if (second := int(monotonic())) != self._second:
+            if self._count > MAX_LINES_A_SECOND:
+                log.warning("%d more failures were not logged", self._count - MAX_LINES_A_SECOND)
+            self._second, self._count = second, 0
+        self._count += 1
+        return self._count <= MAX_LINES_A_SECOND
+
+
+_allowances = {logging.INFO: _Allowance(), logging.WARNING: _Allowance()}
+
+
+def report_failure(error: ServingError, headers: RawHeaders, own_id: str = "") -> str:
+    """Returns the id: the caller's header, or else the request's own id, or else a new one."""
+    given = [value.decode("latin-1") for name, value in headers if name == b"x-request-id"]
+    id = next(filter(_PLAIN_ID.fullmatch, [*given, own_id]), None) or secrets.token_hex(8)
+    level = logging.INFO if error.status < 500 or error.status == 503 else logging.WARNING
+    if _allowances[level].take():
+        also = f" (id {own_id[:128]!r})" if own_id not in ("", id) else ""
+        facts = {"request_id": id, "status": error.status}
+        log.log(
+            level,
+            "request %s%s failed with %d: %.2000s",
+            id,
+            also,
+            error.status,
+            error,
+            extra=facts,
+        )
+    return id
