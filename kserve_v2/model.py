@@ -34,6 +34,7 @@ class Model:
     warm_up_calls: Sequence[Sequence[Mapping[str, Any]]] = ()
     output_labels: Mapping[str, Sequence[str]] = MappingProxyType({})  # for classification
     http_routes: Sequence[tuple[str, str]] = ()  # methods and paths that `execute` answers
+    reads_predictions: bool = False  # calls to /predictions come to `execute` in the same way
     # For adapters: what to report in place of the specs and settings, and what they ignored.
     reported_config: Mapping[str, Any] | None = None
     reported_metadata: Mapping[str, Any] = MappingProxyType({})

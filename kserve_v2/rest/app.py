@@ -16,6 +16,7 @@ from kserve_v2.rest.exchange import Exchange, error_reply
 from kserve_v2.rest.generate import add_generate_routes
 from kserve_v2.rest.middleware import CountTraffic, Gate
 from kserve_v2.rest.model_routes import ModelRoutes
+from kserve_v2.rest.predictions import add_prediction_routes
 from kserve_v2.rest.routing import MODEL, Routes, json_reply, model_of, readiness, reply_from
 from kserve_v2.rest.v1 import add_v1_routes
 from kserve_v2.service import Service
@@ -64,6 +65,7 @@ def create_app(service: Service) -> FastAPI:
 
     add_generate_routes(routes, service)
     add_v1_routes(routes, service)
+    add_prediction_routes(routes, service)
     _add_metrics(app, service)
     extension_routes.add_repository_routes(routes, service)
     extension_routes.add_memory_routes(routes, service)

@@ -15,14 +15,18 @@ MAX_VALUES, MAX_CONTAINERS = 1 << 23, 1 << 20
 
 
 def parse_object(text: bytes | memoryview) -> dict[str, Any]:
+    document = parse_document(text)
+    if type(document) is not dict:
+        raise InvalidRequest("the body must be a JSON object")
+    return document
+
+
+def parse_document(text: bytes | memoryview) -> Any:
     if text[:3] == codecs.BOM_UTF8:
         text = text[3:]
     if len(text) > 2 * MAX_CONTAINERS:
         _check_counts(bytes(text))
-    document = parse_value(text)
-    if type(document) is not dict:
-        raise InvalidRequest("the body must be a JSON object")
-    return document
+    return parse_value(text)
 
 
 def parse_value(text: bytes | memoryview) -> Any:

@@ -11,7 +11,7 @@ from kserve_v2.rest.routing import reply_from, route_path
 from kserve_v2.service import Service
 from kserve_v2.traffic import Traffic
 
-_PROBE = re.compile(r"/|/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready")
+_PROBE = re.compile(r"/|/ping|/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready")
 _CONTROL = re.compile(r"/v2/repository/models/")
 
 

@@ -20,14 +20,16 @@ def is_record(value: Any) -> bool:
     return type(value) is dict and value.keys() != {"b64"}
 
 
-def from_rows(rows: list[Any], signature: Signature, is_table: bool = False) -> Tensors:
+def from_rows(
+    rows: list[Any], signature: Signature, is_table: bool = False, loosely: bool = False
+) -> Tensors:
     """Each row is an object by input name, or the row of the only input."""
     if not rows:
         raise InvalidRequest("there are no rows; send at least one")
     if is_table:
         rows = [record for row in rows for record in _records_in(row)]
     if is_record(rows[0]):
-        return from_columns(_columns_of(rows, signature, is_table), signature)
+        return from_columns(_columns_of(rows, signature, is_table), signature, loosely)
     specs = signature.inputs
     needed = [spec for spec in specs if not spec.optional] or specs
     widths = {len(row) if type(row) is list else 1 for row in rows}
@@ -39,15 +41,16 @@ def from_rows(rows: list[Any], signature: Signature, is_table: bool = False) -> 
     if len(needed) > 1 and signature.check_inputs:
         names = listed(spec.name for spec in needed)
         raise InvalidRequest(f"the model takes {names}; send each row as an object with those keys")
-    return from_columns({needed[0].name if len(needed) == 1 else UNNAMED: rows}, signature)
+    return from_columns({needed[0].name if len(needed) == 1 else UNNAMED: rows}, signature, loosely)
 
 
-def from_columns(columns: dict[str, Any], signature: Signature) -> Tensors:
+def from_columns(columns: dict[str, Any], signature: Signature, loosely: bool = False) -> Tensors:
+    """`loosely`, one row needs no list around it, even where the specs only describe."""
     if len(columns) > MAX_TENSORS:
         raise too_many_tensors()
     specs = signature.inputs_by_name
     return {
-        name: _tensor(name, value, specs.get(name), signature.check_inputs)
+        name: _tensor(name, value, specs.get(name), signature.check_inputs, loosely)
         for name, value in columns.items()
     }
 
@@ -80,12 +83,17 @@ def _takes_columns(signature: Signature, names: dict[str, Any]) -> bool:
     return all(spec is not None and spec.shape in ((-1,), (-1, 1)) for spec in specs)
 
 
-def _tensor(name: str, value: Any, spec: TensorSpec | None, is_strict: bool) -> Array:
+def _tensor(
+    name: str, value: Any, spec: TensorSpec | None, is_strict: bool, loosely: bool
+) -> Array:
     shape = nesting_of(value)
     values = flatten(name, shape, value) if len(shape) > 1 else value if shape else [value]
     found = _datatype_of(values)
     datatype = spec.datatype if spec and (is_strict or _fits(found, spec.datatype)) else found
-    shape = _fitted(shape, spec) if spec and is_strict else shape
+    if spec and (is_strict or loosely):
+        shape = fitted(shape, spec)
+    elif loosely:
+        shape = shape or (1,)
     if datatype is Datatype.BYTES and dict in set(map(type, values)):
         return object_array([_bytes_of(name, each) for each in values], shape)
     return from_json(name, datatype, shape, values)
@@ -109,9 +117,15 @@ def _fits(found: Datatype, described: Datatype) -> bool:
     return found.kind == described.kind or (found.kind, described.kind) == ("integer", "float")
 
 
-def _fitted(shape: tuple[int, ...], spec: TensorSpec) -> tuple[int, ...]:
+def fitted(shape: tuple[int, ...], spec: TensorSpec) -> tuple[int, ...]:
     """Rows of one value may be bare, and one row may be the whole of a tensor that has no rows."""
-    choices = [shape, (*shape, 1), (1, *shape), shape[1:] if shape[:1] == (1,) else shape]
+    choices = [
+        shape,
+        (*shape, 1),
+        (1, *shape),
+        shape[1:] if shape[:1] == (1,) else shape,
+        (1, *shape, 1),
+    ]
     return next((each for each in choices if spec.fits(each)), shape)
 
 

@@ -12,7 +12,7 @@ from starlette.types import Scope
 
 from kserve_v2.protocol.errors import NotFound, TooLarge, quoted
 from kserve_v2.rest import schemas
-from kserve_v2.rest.aside import SLOW_BYTES, decode_aside
+from kserve_v2.rest.aside import decode_aside
 from kserve_v2.rest.compression import inflate
 from kserve_v2.rest.json_text import parse_object
 from kserve_v2.service import Service
@@ -151,7 +151,7 @@ async def read_body(request: Request, service: Service, parse: Callable[[bytes],
             if len(body) > limit:
                 raise TooLarge(limit)
             held = service.uploads.hold(held, len(body)) if len(body) > FREE_BYTES else 0
-        return await decode_aside(decode) if coding or len(body) > SLOW_BYTES else decode()
+        return await decode_aside(decode) if coding or len(body) > FREE_BYTES else decode()
     finally:
         service.uploads.hold(held, 0)
 

@@ -171,3 +171,7 @@ class Instances(BaseModel):
 
 class Predictions(BaseModel):
     predictions: Any
+
+
+class Outputs(BaseModel, extra="allow"):
+    """A key for each output."""

@@ -30,6 +30,7 @@ class Description:
     reports_ready: bool = False
     metadata: Mapping[str, Any] = field(default_factory=dict)
     http_routes: tuple[tuple[str, str], ...] = ()
+    reads_predictions: bool = False
     takes_merged: bool = False  # whether the server may merge its inputs, and cut its outputs
 
     def to_plain(self) -> tuple[Any, list[Any]]:
@@ -107,6 +108,7 @@ def describe(model: Model, source: ModelSource) -> Description:
         _overrides(model, "report_ready"),
         as_json(dict(model.reported_metadata)),
         tuple((str(method).upper(), str(path)) for method, path in model.http_routes),
+        bool(model.reads_predictions),
         takes_merged,
     )
 

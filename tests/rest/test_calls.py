@@ -148,7 +148,7 @@ def test_the_openapi_document_describes_routes_that_answer(server):
             declared = [each["name"] for each in operation.get("parameters", [])]
             assert declared == re.findall(r"{(\w+)}", path)
             if re.search(
-                "load$|_stream$|:predict|/region/", path
+                "load$|_stream$|predict|/region/", path
             ):  # These need more than an empty body.
                 continue
             url = path.format(name="versioned", version="1")
