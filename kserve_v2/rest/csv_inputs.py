@@ -1,6 +1,7 @@
 """A model's inputs from a CSV file. Where a file can be read in two ways, it is refused."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from kserve_v2.rest.plain_inputs import from_columns
 _TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso")
 _TRUTH = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+_UNIT = re.compile(r"|[(\[]\D.*[)\]]")
 _TOTALS = frozenset({"total", "totals", "grandtotal", "sum", "summe", "gesamt", "totaal", "totale"})
 
 
@@ -110,9 +112,12 @@ def _values(table: Table, columns: list[_Column]) -> list[list[Any]]:
 
 
 def _data_rows(table: Table, columns: list[_Column]) -> list[Row]:
-    """Without repeats of the header, and without the notes and totals at the end."""
+    """Without a row of units, repeats of the header, and the notes and totals at the end."""
     width, rows = len(table.header), [row for row in table.rows if row.cells != table.header]
     numeric = [column.place for column in columns if column.kind not in ("bytes", "")]
+    units = [cell for place, cell in enumerate(rows[0].cells) if place in numeric] if rows else []
+    if len(rows) > 1 and any(units) and all(_UNIT.fullmatch(cell) for cell in units):
+        del rows[0]
     while rows and numeric and width > 1:
         label = next(filter(None, rows[-1].cells))
         is_lone_text = len(rows[-1].cells) == 1 and _kind_of([label]) == "bytes"

@@ -9,12 +9,24 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _NUMBER = re.compile(r"([+-]?)([0-9]*(?:[.,' ][0-9]{3})*)(?:([.,])([0-9]*))?([eE][+-]?[0-9]{1,4})?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = re.compile(r"[0-9]+|[1-9][0-9]{0,2}([.,' ])[0-9]{3}(?:\1[0-9]{3})*|")
-_SPELLINGS = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2019": "'"})
+_SPELLINGS: dict[int, str | int] = {
+    **str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2019": "'"})
+}
+_SPELLINGS |= {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # full-width forms
+_CURRENCY = "$€£ "
+_OWED = ("-$", "-€", "-£")
 _INFINITIES = {"inf": math.inf, "infinity": math.inf, "-inf": -math.inf, "-infinity": -math.inf}
 
 
 def tidy(cell: str) -> str:
-    return cell.translate(_SPELLINGS).strip("$€£ ").lower()
+    """Without a currency sign, and with an accountant's (5) or 5- as -5."""
+    if not cell.isascii():
+        cell = cell.translate(_SPELLINGS)
+    cell = cell.strip(_CURRENCY).lower()
+    if len(cell) > 1 and (cell[0] + cell[-1] == "()" or cell[-1] == "-" or cell[:2] in _OWED):
+        amount = cell[1:-1] if cell[-1] == ")" else cell[:-1] if cell[-1] == "-" else cell[1:]
+        return "-" + amount.strip(_CURRENCY)
+    return cell
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

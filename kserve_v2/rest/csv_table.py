@@ -41,7 +41,7 @@ def decode_text(body: bytes, charset: str) -> str:
         raise InvalidRequest("this is a workbook, not a CSV file; save it as CSV")
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         choices = ["utf-16"]
-    elif b"\0" in body[:64]:
+    elif body[:64].count(b"\0") > len(body[:64]) // 4:
         choices = ["utf-16-be" if body[0] == 0 else "utf-16-le"]
     else:
         # A spreadsheet on Windows saves in its own code page, and says nothing.

@@ -8,7 +8,7 @@ from kserve_v2.protocol.errors import ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Listener
 from kserve_v2.scheduling.merging import rejoin
 from kserve_v2.scheduling.policy import Entry
-from kserve_v2.workers.instance import Task
+from kserve_v2.workers.tasks import Task
 
 if TYPE_CHECKING:
     from kserve_v2.scheduling.scheduler import Scheduler

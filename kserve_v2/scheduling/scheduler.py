@@ -20,8 +20,9 @@ from kserve_v2.scheduling.job import Job, Part
 from kserve_v2.scheduling.merging import BatchKeys
 from kserve_v2.scheduling.policy import Batch, BatchQueue
 from kserve_v2.scheduling.stats import BACKEND, REJECTED, Stats
-from kserve_v2.workers.instance import Instance, RunningCall
+from kserve_v2.workers.instance import Instance
 from kserve_v2.workers.pool import Pool
+from kserve_v2.workers.tasks import RunningCall
 
 MAX_QUEUE_BYTES = 512 << 20
 _SURELY_ALONE = 16  # requests in a row that met no other

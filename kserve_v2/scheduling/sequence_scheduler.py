@@ -14,8 +14,9 @@ from kserve_v2.scheduling.scheduler import Scheduler
 from kserve_v2.scheduling.sequences import Sequence, SequenceQueue
 from kserve_v2.scheduling.stats import Stats
 from kserve_v2.workers.frames import DROP_SEQUENCE
-from kserve_v2.workers.instance import Instance, RunningCall
+from kserve_v2.workers.instance import Instance
 from kserve_v2.workers.pool import Pool
+from kserve_v2.workers.tasks import RunningCall
 
 
 class SequenceScheduler(Scheduler):

@@ -2,84 +2,29 @@
 
 import asyncio
 import logging
-import marshal
 import os
 import socket
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
-
-from kserve_v2.context import wanted_outputs
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import LoadError, ServingError, TimedOut, Unavailable, quoted
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
-from kserve_v2.protocol.schedule import UNSCHEDULED
 from kserve_v2.source import ModelSource
 from kserve_v2.workers.arena import Arena, create_arena
 from kserve_v2.workers.channel import Channel
 from kserve_v2.workers.description import Description
 from kserve_v2.workers.errands import Desk, Errands
-from kserve_v2.workers.frames import CANCEL, CREDIT, PROBE, STREAM_WINDOW, Framer, pack, unpack
+from kserve_v2.workers.frames import CANCEL, CREDIT, PROBE, STREAM_WINDOW, Framer, unpack
 from kserve_v2.workers.hosts import ProcessHost, ThreadHost
+from kserve_v2.workers.tasks import Owner, RunningCall, Task, pack_tasks
 
 log = logging.getLogger("kserve_v2")
 
 _CANCEL_GRACE = 2.0  # seconds for a cancelled call to end, before its worker is replaced
 _UNLOAD_GRACE = 10.0
 _PROBE_SECONDS = 5.0
-
-
-class Task(ABC):
-    """A request, or some rows of one, as an instance runs it."""
-
-    __slots__ = ("call", "inputs", "request", "rows", "seat", "ticket", "unread")
-    request: InferRequest
-    inputs: Tensors
-    rows: int  # 0 if the model is not batched
-    seat: tuple[int, int] | None  # its sequence's slot and serial number
-    call: "RunningCall | None"
-    ticket: int
-    unread: int  # a stream's replies that its reader has yet to take
-
-    @abstractmethod
-    def respond(self, response: InferResponse) -> None: ...
-
-    @abstractmethod
-    def fail(self, error: ServingError) -> None: ...
-
-
-class Owner(Protocol):
-    """Who hands an instance its work."""
-
-    def instances_changed(self) -> None: ...
-    def call_returned(self, call: "RunningCall", seconds: float) -> None: ...
-    def call_raised(self, tasks: list[Any], error: ServingError, merged: bool) -> None: ...
-    def call_never_started(self, tasks: list[Any], error: ServingError) -> None: ...
-
-
-class RunningCall:
-    __slots__ = (
-        "heard",
-        "id",
-        "instance",
-        "open",
-        "overdue",
-        "returned",
-        "rows",
-        "size",
-        "started",
-    )
-
-    def __init__(self, instance: "Instance", call_id: int, size: int) -> None:
-        self.instance = instance
-        self.id = call_id
-        self.size = self.open = size
-        self.rows: list[int] = []  # of each task
-        self.started = self.heard = monotonic()
-        self.returned = self.overdue = False
 
 
 class Instance:
@@ -153,32 +98,12 @@ class Instance:
 
     def run(self, tasks: Sequence[Task]) -> RunningCall:
         call = RunningCall(self, self._next_ticket, len(tasks))
-        blobs: list[Array] = []
-        entries = []
-        merges = self.description.takes_merged and tasks[0].rows
         for ticket, task in enumerate(tasks, call.id):
             task.call, task.ticket, task.unread = call, ticket, 0
             self._tasks[ticket] = task
             call.rows.append(task.rows or 1)
-            request, unusual = task.request, None
-            if request.schedule is not UNSCHEDULED or request.streaming or request.http:
-                unusual = tuple(request.schedule), task.seat, request.streaming, request.http
-            entries.append(
-                (
-                    request.id,
-                    request.parameters,
-                    () if merges else pack(task.inputs, blobs),
-                    task.rows,
-                    request.bytes_were_text,
-                    unusual,
-                    request.outputs,
-                    request.input_parameters,
-                    request.output_parameters,
-                    request.headers,
-                    request.query,
-                )
-            )
-        work = _merged(tasks, sum(call.rows), entries, blobs) if merges else entries
+        blobs: list[Array] = []
+        work = pack_tasks(tasks, self.description.takes_merged and tasks[0].rows > 0, blobs)
         self._next_ticket += len(tasks)
         self._calls[call.id] = call
         self.busy += 1
@@ -366,15 +291,6 @@ class Instance:
         if not call.returned and self._host.can_be_killed:
             self._accepting = False
             self._host.kill()
-
-
-def _merged(tasks: Sequence[Task], rows: int, entries: list[Any], blobs: list[Array]) -> Any:
-    first = tasks[0]
-    inputs = first.inputs
-    if len(tasks) > 1:
-        inputs = {name: np.concatenate([task.inputs[name] for task in tasks]) for name in inputs}
-    wanted = wanted_outputs([task.request for task in tasks])
-    return pack(inputs, blobs), rows, first.request.parameters, wanted, marshal.dumps(entries, 2)
 
 
 async def _first_of(*futures: "asyncio.Future[Any]") -> None:

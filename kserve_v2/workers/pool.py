@@ -9,7 +9,8 @@ from kserve_v2.protocol.errors import LoadError, quoted
 from kserve_v2.source import ModelSource
 from kserve_v2.workers.description import Description
 from kserve_v2.workers.errands import Desk
-from kserve_v2.workers.instance import Instance, Owner
+from kserve_v2.workers.instance import Instance
+from kserve_v2.workers.tasks import Owner
 
 log = logging.getLogger("kserve_v2")
 

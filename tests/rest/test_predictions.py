@@ -97,6 +97,7 @@ def test_a_spreadsheets_file_reads_as_the_clean_one(easy, file):
     [
         ("column", "x\n1,5\n2,25\n", [1.5, 2.25]),
         ("column", "x\n1.234\nNA\n", [1.234, None]),
+        ("column", "x;y\n(kg);\n(1,5);a\n2-;b\n-$3;c\n\uff14;d\0\n", [-1.5, -2, -3, 4]),
         ("column", "x;y\n1,234;a\n", [1.234]),
         ("matrix", "1,2\n3,4\n", [[1, 2], [3, 4]]),
         ("matrix", "Sizes;\n\na;b\n1,5;2\n3;4,5\n", [[1.5, 2], [3, 4.5]]),
