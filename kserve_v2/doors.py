@@ -63,14 +63,14 @@ class Doors:
             self._http = http
 
     async def _open_grpc(self, claimed: socket.socket) -> None:
-        from kserve_v2.grpc.choice import choose_engine
+        from kserve_v2.grpc.choice import choose_engine, credentials_from
         from kserve_v2.grpc.methods import create_methods
 
         options, host = self._service.options, claimed.getsockname()[0]
         kind = await choose_engine(options.grpc_engine)
         engine = kind(create_methods(self._service), options)
         claimed.close()  # gRPC makes its own socket, but says less when it cannot.
-        port, credentials = options.grpc_port or 0, self._tls and self._tls.grpc_credentials()
+        port, credentials = options.grpc_port or 0, self._tls and credentials_from(self._tls)
         try:
             self.ports["grpc"] = engine.bind(address(host, port), credentials)
         except OSError as error:

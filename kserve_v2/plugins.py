@@ -1,10 +1,13 @@
-"""What layouts and commands need beyond `kserve_v2` itself. Adapters need none of it."""
+"""What those who stand in for another server need, beyond `kserve_v2` itself."""
 
 from typing import TYPE_CHECKING, Any
 
 from kserve_v2.flags import add_operations_flags, operations_options
+from kserve_v2.handle import Metric
 from kserve_v2.logs import configure_logging
+from kserve_v2.protocol.datatypes import narrow_floats, narrow_integers
 from kserve_v2.protocol.dialect import Dialect
+from kserve_v2.protocol.outputs import check_rows
 from kserve_v2.source import Ensemble, Layout, ModelSource, Step
 from kserve_v2.text_files import read_text
 
@@ -15,13 +18,17 @@ __all__ = [
     "Dialect",
     "Ensemble",
     "Layout",
+    "Metric",
     "ModelConfig",
     "ModelSource",
     "Step",
     "add_operations_flags",
+    "check_rows",
     "config_from_json",
     "config_to_json",
     "configure_logging",
+    "narrow_floats",
+    "narrow_integers",
     "operations_options",
     "read_text",
 ]

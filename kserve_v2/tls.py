@@ -2,7 +2,6 @@
 
 import ssl
 from pathlib import Path
-from typing import Any
 
 from kserve_v2.options import Options
 from kserve_v2.protocol.errors import LoadError
@@ -14,9 +13,7 @@ class Tls:
             raise LoadError("TLS needs both --tls-cert and --tls-key")
         files = options.tls_key, options.tls_cert, options.tls_client_ca
         try:
-            self._key, self._chain, self._roots = (
-                each and Path(each).read_bytes() for each in files
-            )
+            self.key, self.chain, self.roots = (each and Path(each).read_bytes() for each in files)
         except OSError as error:
             raise LoadError(f"{error.filename}: {error.strerror}") from None
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -35,9 +32,3 @@ class Tls:
                 self.context.load_verify_locations(options.tls_client_ca)
             except ssl.SSLError:
                 raise LoadError(f"{options.tls_client_ca} must hold PEM certificates") from None
-
-    def grpc_credentials(self) -> Any:
-        import grpc
-
-        pairs: Any = [(self._key, self._chain)]
-        return grpc.ssl_server_credentials(pairs, self._roots or None, bool(self._roots))

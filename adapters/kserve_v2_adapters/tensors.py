@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kserve_v2 import Datatype, InvalidRequest, TensorSpec
+from kserve_v2 import Datatype, InvalidRequest, ServingError, TensorSpec
 
 Array: TypeAlias = NDArray[Any]
 Tensors: TypeAlias = dict[str, Array]
@@ -38,6 +38,10 @@ def summary(error: object, limit: int = 300) -> str:
 
 def bad_input(name: str, fault: str) -> InvalidRequest:
     return InvalidRequest(f"input {quoted(name)}: {fault}")
+
+
+def bad_output(name: str, fault: str) -> ServingError:
+    return ServingError(f"output {quoted(name)}: {fault}")
 
 
 def bad_inputs(names: Iterable[str], fault: str) -> InvalidRequest:

@@ -11,6 +11,7 @@ from kserve_v2.grpc.aio_engine import AioEngine
 from kserve_v2.grpc.engine import Engine, Methods, Rpc
 from kserve_v2.options import Options
 from kserve_v2.protocol.errors import LoadError
+from kserve_v2.tls import Tls
 
 log = logging.getLogger("kserve_v2")
 _TRIAL_SECONDS = 20
@@ -32,6 +33,11 @@ async def choose_engine(wanted: str) -> EngineType:
         log.warning("%s; using the slower, public one", fault)
         return AioEngine
     return QueueEngine
+
+
+def credentials_from(tls: Tls) -> Any:
+    pairs: Any = [(tls.key, tls.chain)]
+    return grpc.ssl_server_credentials(pairs, tls.roots or None, bool(tls.roots))
 
 
 async def _try(kind: EngineType) -> None:

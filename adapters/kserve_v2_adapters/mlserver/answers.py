@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from kserve_v2 import Datatype, Request, ServingError
-from kserve_v2.protocol.datatypes import narrow_floats, narrow_integers, object_array
-from kserve_v2.protocol.outputs import bad_output, check_rows
+from kserve_v2.plugins import check_rows, narrow_floats, narrow_integers
 from kserve_v2_adapters.mlserver.interface.types import (
     InferenceResponse,
     Parameters,
@@ -19,6 +18,7 @@ from kserve_v2_adapters.mlserver.interface.types import (
 )
 from kserve_v2_adapters.mlserver.interface.types.tensor_data import Array, elements_of
 from kserve_v2_adapters.mlserver.payloads import DECLARED_SHAPE
+from kserve_v2_adapters.tensors import bad_output
 
 
 @dataclass
@@ -106,7 +106,7 @@ def _from_elements(name: str, elements: list[Any], declared: Datatype) -> Array:
     if not elements:
         return np.empty(0, declared.dtype)
     if all(isinstance(each, str | bytes | bytearray) for each in elements):
-        return object_array(elements, (len(elements),))
+        return np.array(elements, dtype=object)
     if declared.kind == "integer" and all(type(each) is int for each in elements):
         with suppress(OverflowError):
             return np.array(elements, declared.dtype)

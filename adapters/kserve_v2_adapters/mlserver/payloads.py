@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import ValidationError
 
 from kserve_v2 import Datatype, InvalidRequest, Request
-from kserve_v2.protocol.errors import quoted
 from kserve_v2_adapters.mlserver.interface.types import InferenceRequest, TensorData
 from kserve_v2_adapters.mlserver.interface.types.tensor_data import Array, list_with_nulls
+from kserve_v2_adapters.tensors import quoted
 
 DECLARED_SHAPE = "declared_shape"
 

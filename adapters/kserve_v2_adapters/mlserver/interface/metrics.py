@@ -1,7 +1,7 @@
 """Histograms that a runtime adds to the server's metrics page."""
 
 from kserve_v2 import ServerHandle
-from kserve_v2.handle import Metric
+from kserve_v2.plugins import Metric
 
 
 class _Worker:

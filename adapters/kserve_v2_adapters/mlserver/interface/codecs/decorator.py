@@ -6,7 +6,6 @@ from collections.abc import Callable
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from kserve_v2.protocol.errors import listed
 from kserve_v2_adapters.mlserver.interface.codecs.base import (
     RequestCodec,
     find_input_codec,
@@ -24,6 +23,7 @@ from kserve_v2_adapters.mlserver.interface.types import (
     InferenceResponse,
     ResponseOutput,
 )
+from kserve_v2_adapters.tensors import listed
 
 
 def decode_args(predict: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from kserve_v2.protocol.errors import quoted
 from kserve_v2_adapters.mlserver.interface.codecs.base import InputCodec, as_input
 from kserve_v2_adapters.mlserver.interface.codecs.errors import CodecError
 from kserve_v2_adapters.mlserver.interface.codecs.lists import as_list
 from kserve_v2_adapters.mlserver.interface.codecs.utils import InputOrOutput
 from kserve_v2_adapters.mlserver.interface.types import Parameters, RequestInput, ResponseOutput
 from kserve_v2_adapters.mlserver.interface.types.tensor_data import elements_of
+from kserve_v2_adapters.tensors import quoted
 
 
 def decode_each(tensor: InputOrOutput, decode: Callable[[Any], Any], expected: str) -> list[Any]:

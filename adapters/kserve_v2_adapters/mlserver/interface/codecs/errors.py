@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kserve_v2.protocol.errors import listed, quoted
 from kserve_v2_adapters.mlserver.interface.errors import MLServerError
 from kserve_v2_adapters.mlserver.interface.types import RequestInput
+from kserve_v2_adapters.tensors import listed, quoted
 
 
 class CodecError(MLServerError):

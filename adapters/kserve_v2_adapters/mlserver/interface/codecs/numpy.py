@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 import kserve_v2
-from kserve_v2.protocol.errors import quoted
 from kserve_v2_adapters.mlserver.interface.codecs.base import (
     InputCodec,
     register_input_codec,
@@ -28,6 +27,7 @@ from kserve_v2_adapters.mlserver.interface.types import (
     TensorData,
 )
 from kserve_v2_adapters.mlserver.interface.types.tensor_data import Array, elements_of
+from kserve_v2_adapters.tensors import quoted
 
 
 def to_datatype(dtype: Any) -> Datatype:

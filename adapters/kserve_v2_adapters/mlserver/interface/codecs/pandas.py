@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kserve_v2.protocol.errors import quoted
 from kserve_v2_adapters.mlserver.interface.codecs.base import (
     RequestCodec,
     as_input,
@@ -39,6 +38,7 @@ from kserve_v2_adapters.mlserver.interface.types import (
     TensorData,
 )
 from kserve_v2_adapters.mlserver.interface.types.tensor_data import elements_of
+from kserve_v2_adapters.tensors import quoted
 
 
 class _DataFrameType:
