@@ -11,7 +11,9 @@ demo: $(VENV)/.demo
 	$(BIN)/python examples/prepare.py
 	$(BIN)/kserve-v2 serve examples $(FLAGS)
 
+# The tests start hundreds of processes, and each would compile the source if nothing had.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q kserve_v2 adapters conformance
 	PATH="$$PATH:$(abspath $(KSERVE))/bin" $(BIN)/pytest -n 2 --dist loadfile $(FLAGS)
 
 # KServe's own clients, for tests/deployment. Their pins clash with ours.

@@ -46,6 +46,7 @@ class ModelSource:
     dialect: Dialect = field(default_factory=Dialect)
     # What the layout read and will not act on, for the log and for `kserve-v2 check`.
     notes: tuple[str, ...] = ()
+    reload_unchanged: bool = True  # whether a load call reloads it even if no file has changed
     instance_index: int = 0  # set for each worker
 
     @property

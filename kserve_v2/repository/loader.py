@@ -147,7 +147,8 @@ class Loader:
             and model.fingerprint == prints.get(source.version, 0)
             and model.source == source
         }
-        if again and len(kept) == len(old) == len(found.sources):
+        wants_anew = any(m.source.reload_unchanged or m.scheduler.fault for m in kept.values())
+        if again and wants_anew and len(kept) == len(old) == len(found.sources):
             kept = {}
         fresh: dict[str, ServedModel] = {}
 

@@ -148,3 +148,17 @@ def test_mlservers_metrics_count_calls(server):
     assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 1, 2, 1]
     server.infer("double", {"x": np.ones((1, 1), "int32")})
     assert server.metric("grpc_server_handled_total", grpc_method="ModelInfer", grpc_code="OK") == 1
+
+
+@pytest.mark.parametrize(("at_startup", "loads"), [("true", [2, 3, 4]), ("false", [1, 1, 2])])
+def test_under_an_agent_a_load_of_unchanged_files_does_nothing(tmp_path, at_startup, loads):
+    write(tmp_path / "models/m")
+    tally, code = tmp_path / "tally", tmp_path / "models/m/models.py"
+    code.write_text(f"{RUNTIME}\nwith open({str(tally)!r}, 'a') as file: file.write('.')\n")
+    variables = LOOPBACK | {"MLSERVER_LOAD_MODELS_AT_STARTUP": at_startup}
+    with launch("mlserver", "start", tmp_path / "models", env=variables) as server:
+        for turn, expected in enumerate(loads):
+            if turn == 2:
+                code.touch()
+            assert server.request("POST", "/v2/repository/models/m/load").status == 200
+            assert len(tally.read_text()) == expected

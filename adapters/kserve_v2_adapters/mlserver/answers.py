@@ -106,7 +106,7 @@ def _from_elements(name: str, elements: list[Any], declared: Datatype) -> Array:
     if not elements:
         return np.empty(0, declared.dtype)
     if all(isinstance(each, str | bytes | bytearray) for each in elements):
-        return np.array(elements, dtype=object)
+        return np.fromiter(elements, object, len(elements))
     if declared.kind == "integer" and all(type(each) is int for each in elements):
         with suppress(OverflowError):
             return np.array(elements, declared.dtype)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,9 +92,11 @@ class MLServerLayout:
             "server_name": server.get("server_name") or "mlserver",
         }
         name, version = settings["name"], parameters.get("version", "")
-        return ModelSource(
-            name, version, _ADAPTER, folder, (folder,), ours, options, DIALECT, tuple(notes)
-        )
+        # Seldon Core 2's agent does all the loading, and loads a model again after each 400.
+        has_agent = server.get("load_models_at_startup") is False
+        is_whole = (folder / parameters["uri"]).resolve().is_relative_to(folder.resolve())
+        source = ModelSource(name, version, _ADAPTER, folder, (folder,), ours, options, DIALECT)
+        return replace(source, notes=tuple(notes), reload_unchanged=not (has_agent and is_whole))
 
 
 def check_server(folder: Path, settings: Values) -> None:
