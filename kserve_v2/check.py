@@ -1,18 +1,28 @@
 """`kserve-v2 check`: loads every model, with no port open, and gives a verdict on each."""
 
+import asyncio
 from pathlib import Path
 
 from kserve_v2 import banner
 from kserve_v2.options import Options
-from kserve_v2.repository.start import find_models
+from kserve_v2.repository.finder import Finder, Found
+from kserve_v2.repository.start import find_models, first_scan
 from kserve_v2.service import Service
 from kserve_v2.source import Layout
 
 
-async def check(path: Path, layout: Layout | None) -> tuple[str, bool]:
+async def check(path: str | Path, layout: Layout | None) -> tuple[str, bool]:
     """The report, and whether every model can run."""
     options = Options(layout=layout, exit_on_error=False)
     finder, models = find_models(path, options)
+    assert finder is not None
+    with finder.opened():
+        if models is None:
+            models = await asyncio.to_thread(first_scan, finder, options)
+        return await _report(finder, models, options)
+
+
+async def _report(finder: Finder, models: dict[str, Found], options: Options) -> tuple[str, bool]:
     service = Service(options, finder)
     catalog, lines = service.catalog, []
     try:
@@ -25,8 +35,6 @@ async def check(path: Path, layout: Layout | None) -> tuple[str, bool]:
                 lines += [f"cannot run  {name}", f"  because   {absence.reason}"]
     finally:
         await service.loader.stop()
-    lines += (
-        [f"skipped     {folder}: it holds no model" for folder in finder.skipped] if finder else []
-    )
+    lines += [f"skipped     {folder}: it holds no model" for folder in finder.skipped]
     lines.append(f"{len(catalog.serving)} served, {len(catalog.absent)} cannot run")
     return "\n".join(map(banner.printable, lines)), bool(models) and not catalog.absent

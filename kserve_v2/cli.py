@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 from typing import Any
 
 import uvloop
@@ -21,7 +20,7 @@ from kserve_v2.repository.finder import installed_layouts
 from kserve_v2.server import Server
 
 _LOG_LEVELS = ("debug", "info", "warning", "error")
-_PATH = "a model file, a model folder or a repository"
+_PATH = "a model file, a model folder or a repository; also s3://, gs://, az:// or hf://"
 _SERVE_FLAGS: dict[str, tuple[Any, str]] = {
     "host": (str, "address to listen on; 0.0.0.0 for all"),
     "http_port": (flags.port, "REST port; 0 for any free one"),
@@ -85,7 +84,7 @@ def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
 
     check = commands.add_parser("check", help="load every model, and say which can run")
     check.set_defaults(run=_check)
-    check.add_argument("path", metavar="PATH", type=Path, help=_PATH)
+    check.add_argument("path", metavar="PATH", help=_PATH)
     check.add_argument(
         "--layout",
         choices=sorted(entry_points(group="kserve_v2.layouts").names),

@@ -17,7 +17,7 @@ from kserve_v2 import banner, logs
 from kserve_v2.doors import Doors
 from kserve_v2.model import Model
 from kserve_v2.options import Options
-from kserve_v2.repository.start import find_models
+from kserve_v2.repository.start import find_models, first_scan
 from kserve_v2.service import Service
 from kserve_v2.tuning import allow_many_files, keep_freed_memory
 
@@ -25,7 +25,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Server:
-    """Serves model objects by name, each in a thread, or the models at one path or several.
+    """Serves model objects by name, each in a thread, or the models at paths or URLs.
 
     As a context manager it runs in the background, and is ready on entry. `run` blocks instead.
     The options are the command's flags. A port of 0 is any free one; the attribute of the same
@@ -78,24 +78,32 @@ class Server:
                 self._loop.add_signal_handler(number, self._on_signal)
         self._serving = asyncio.current_task()
         service = Service(self._options, self._finder)
-        names = service.control.plan_start(self._found)
+        found = self._found
+        names = [] if found is None else service.control.plan_start(found)
         with suppress(asyncio.CancelledError):
             async with AsyncExitStack() as stack:
+                if self._finder:
+                    stack.enter_context(self._finder.opened())
                 if service.tracing:
                     stack.callback(service.tracing.flush)
                 stack.push_async_callback(service.loader.stop)
                 doors = Doors(service, stack)
-                loading = service.loader.spawn(service.control.start(names, self._found))
+                if found is not None:
+                    loading = service.loader.spawn(service.control.start(names, found))
                 # The web libraries are slow to import, so worker processes start meanwhile.
                 # Threads must not: two that import one package at once can each get half of it.
-                if not any(s.in_thread for found in self._found.values() for s in found.sources):
+                if found and not any(s.in_thread for each in found.values() for s in each.sources):
                     await asyncio.sleep(0.001)
                 await doors.open()
                 ports = [doors.ports.get(door) for door in ("http", "grpc", "metrics")]
                 self.http_port, self.grpc_port, self.metrics_port = ports
                 say(f"kserve-v2 {kserve_v2.__version__}")
                 say(banner.addresses(doors.hosts, doors.ports, self._options))
-                say(f"Loading {len(names)} model{'' if len(names) == 1 else 's'}")
+                if found is None:
+                    say("Loading from remote storage")
+                    loading = service.loader.spawn(self._download_and_load(service))
+                else:
+                    say(f"Loading {len(names)} model{'' if len(names) == 1 else 's'}")
                 stopped = asyncio.create_task(self._stop.wait())
                 await asyncio.wait([loading, stopped], return_when=asyncio.FIRST_COMPLETED)
                 if loading.done():
@@ -103,6 +111,10 @@ class Server:
                     say(banner.ready(service.catalog, self._options, self.http_port))
                     on_ready()
                     await stopped
+
+    async def _download_and_load(self, service: Service) -> None:
+        found = await asyncio.to_thread(first_scan, self._finder, self._options)
+        await service.control.start(service.control.plan_start(found), found)
 
     def _on_signal(self) -> None:
         if self._stop.is_set() and self._serving:

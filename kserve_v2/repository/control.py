@@ -168,6 +168,7 @@ class Control:
 
     async def _scan(self) -> dict[str, Found]:
         assert self._finder is not None
+        self._finder.keep_only(self._loader.sources())
         try:
             models = await asyncio.to_thread(self._finder.scan)
         except LoadError as error:

@@ -1,7 +1,7 @@
 """Finds what is on disk now, in our layout or another's. It blocks, so it runs in a thread."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -39,11 +39,19 @@ class Finder:
             check_name(name)
         # Only "." and ".." are resolved: a link's own name is the one that the user chose.
         self.paths = [p.resolve() if p.name in ("", "..") else p.absolute() for p in paths]
+        self.places = list(map(str, self.paths))  # for messages
         self.skipped: list[Path] = []  # by the last scan
         self.own = OwnLayout()
         self._name = name
         self._only_foreign = layout is not None
         self._foreign = [layout] if layout else list(installed_layouts().values())
+
+    def opened(self) -> AbstractContextManager[None]:
+        """Scans, and the models that they find, must stay inside this."""
+        return nullcontext()
+
+    def keep_only(self, sources: Iterable[ModelSource]) -> None:
+        """Of the old copies that a finder has made, only these are still served. Never blocks."""
 
     def scan(self) -> dict[str, Found]:
         """Raises LoadError if a whole path cannot be read."""
@@ -83,13 +91,16 @@ class Finder:
         models, skipped = [], []
         for folder in sorted(path.iterdir()):
             if folder.is_dir() and not folder.name.startswith(_NEVER_MODELS):
-                models += (found := self._read(folder, folder.name))
+                models += (found := self._read(self._home_of(folder), folder.name))
                 skipped += [] if found or folder.name.startswith("_") else [folder]
         if not self._only_foreign and all(name.isdigit() for name, _ in models):
             # Not a repository after all, if these are one model's versions.
             return self._read_own(path, path.name) or models
         self.skipped += skipped
         return models
+
+    def _home_of(self, folder: Path) -> Path:
+        return folder
 
     def _read(
         self, folder: Path, name: str, config: Mapping[str, Any] | None = None

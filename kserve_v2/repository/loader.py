@@ -98,9 +98,12 @@ class Loader:
 
     def is_member(self, name: str) -> bool:
         """Of an ensemble that is serving, loading or draining."""
+        return any(name in source.members for source in self.sources())
+
+    def sources(self) -> list[ModelSource]:
+        """Of all that is serving, loading or draining."""
         sources = [model.source for model in (*self._catalog, *self._retiring)]
-        sources += [source for found in self._loading.values() for source in found.sources]
-        return any(name in source.members for source in sources)
+        return sources + [source for found in self._loading.values() for source in found.sources]
 
     def abandon(self) -> None:
         """Give up the loads under way, and take no more. What is serving carries on."""

@@ -110,7 +110,7 @@ def test_doors_can_stay_shut_and_the_cache_needs_its_flag(tmp_path):
         ("--grpc-use-ssl=true", "needs --grpc-server-cert"),
         ("--http-restricted-api=model-repository:k=v --http-restricted-api=0", "not supported"),
         ("--cache-config=redis,host=localhost", "local,size=BYTES"),
-        ("--model-repository=s3://bucket/models", "copy the models to a folder"),
+        ("--model-repository=ftp://bucket/models", "give a local path"),
         ("--allow-http=0 --allow-grpc=0", "--allow-http"),
         ("--strict-readiness=maybe", "invalid boolean"),
     ],

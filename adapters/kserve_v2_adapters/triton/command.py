@@ -49,9 +49,6 @@ def main(arguments: Sequence[str]) -> int:
     for flag, way_forward in _REFUSED.items():
         if any(_TRUTH.get(value.lower(), True) for value in getattr(given, flag)):
             raise LoadError(f"--{flag} is not supported; leave it out, and {way_forward}")
-    for place in given.model_repository:
-        if "://" in place:
-            raise LoadError(f"{place} is not on this machine; copy the models to a folder first")
     if not (given.allow_http or given.allow_grpc):
         raise LoadError("no caller could reach the models; turn on --allow-http or --allow-grpc")
     batch_size, unused = _backend_settings(given.backend_config)

@@ -1,0 +1,38 @@
+"""What every kind of remote storage offers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class File:
+    size: int
+    stamp: str  # changes with the content
+    key: str = field(compare=False)  # how its remote finds it
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Paths are relative, with slashes."""
+
+    files: dict[str, File] = field(default_factory=dict)
+    empty_folders: frozenset[str] = frozenset()
+    is_one_file: bool = False  # the URL names a file, which is listed under its own name
+
+    def within(self, folder: str) -> "Listing":
+        start = folder + "/"
+        return Listing(
+            {path: file for path, file in self.files.items() if path.startswith(start)},
+            frozenset(path for path in self.empty_folders if path.startswith(start)),
+        )
+
+
+class Remote(Protocol):
+    """Its calls block, and raise their library's errors."""
+
+    name: str  # as the last part of a local path would be
+
+    def list(self) -> Listing: ...
+
+    def read(self, file: File) -> Iterable[bytes | memoryview]: ...
