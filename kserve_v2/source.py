@@ -61,7 +61,10 @@ class ModelSource:
 
 
 class Layout(Protocol):
-    """Reads another server's folders. It runs in the front process, so it imports no model."""
+    """Reads another server's folders. It runs in the front process, so it imports no model.
+
+    If it has a tuple `file_endings`, `read` also gets each file with such an ending, as `folder`.
+    """
 
     def alone(self) -> "Layout":
         """The layout as its own server applies it: to every folder, marked as its own or not."""

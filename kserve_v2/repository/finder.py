@@ -10,7 +10,7 @@ from typing import Any
 
 from kserve_v2.protocol.errors import LoadError, quoted
 from kserve_v2.repository.discovery import OwnLayout, check_name
-from kserve_v2.repository.model_toml import read_model_toml
+from kserve_v2.repository.model_toml import ModelToml, read_model_toml
 from kserve_v2.source import Layout, ModelSource
 
 _NEVER_MODELS = (".", "__pycache__", "lost+found")
@@ -82,6 +82,8 @@ class Finder:
     def _at(self, path: Path) -> list[tuple[str, Found]]:
         if not path.exists():
             raise LoadError(f"{path} does not exist; give a model file, folder or repository")
+        if path.is_file() and self._layouts_for(path):
+            return self._read(path, path.stem)
         if path.is_file() and not self._only_foreign:
             name = self._name or path.stem
             return [(name, Found(path, [self.own.read_file(path, name)]))]
@@ -93,6 +95,8 @@ class Finder:
             if folder.is_dir() and not folder.name.startswith(_NEVER_MODELS):
                 models += (found := self._read(self._home_of(folder), folder.name))
                 skipped += [] if found or folder.name.startswith("_") else [folder]
+            elif folder.is_file() and self._layouts_for(folder) and folder.name[0] != ".":
+                models += self._read(folder, folder.stem)
         if not self._only_foreign and all(name.isdigit() for name, _ in models):
             # Not a repository after all, if these are one model's versions.
             return self._read_own(path, path.name) or models
@@ -123,8 +127,8 @@ class Finder:
     def _read_foreign(
         self, folder: Path, name: str, config: Mapping[str, Any] | None
     ) -> list[ModelSource] | None:
-        toml = read_model_toml(folder)
-        for layout in () if toml.adapter and not self._only_foreign else self._foreign:
+        toml = read_model_toml(folder) if folder.is_dir() else ModelToml()
+        for layout in () if toml.adapter and not self._only_foreign else self._layouts_for(folder):
             if (sources := layout.read(folder, name, config)) is not None:
                 for source in sources:
                     check_name(source.name)
@@ -137,6 +141,12 @@ class Finder:
                     for source in sources
                 ]
         return None
+
+    def _layouts_for(self, path: Path) -> list[Layout]:
+        """Any layout may read a folder, but a file only if it claims the ending."""
+        if path.is_dir():
+            return self._foreign
+        return [each for each in self._foreign if path.suffix in getattr(each, "file_endings", ())]
 
     def _read_own(self, folder: Path, name: str) -> list[tuple[str, Found]]:
         try:

@@ -1,0 +1,1 @@
+"""Serves TorchServe's archives and handlers, with no Java."""
