@@ -34,6 +34,7 @@ with tempfile.TemporaryDirectory() as name:
     with serve(model, command=command, cwd=scratch) as server:
         assert server.post("small", tensor("x", "FP32", [[1, 2, 3, 4]])).data == {"y": [1, 2, 3, 4]}
         assert server.get("/openapi.json").status == 200
+        assert server.get("/ui").status == server.get("/ui/static/main.js").status == 200
 
     for file, extra in {"a.onnx": "onnx", "b.joblib": "sklearn"}.items():
         (scratch / file).touch()

@@ -5,17 +5,15 @@ import shlex
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
 import orjson
 
 from kserve_v2.options import Options
 from kserve_v2.ports import address
-from kserve_v2.protocol.datatypes import BY_DTYPE
 from kserve_v2.protocol.specs import TensorSpec
 from kserve_v2.repository.catalog import Catalog
 from kserve_v2.repository.served import ServedModel
+from kserve_v2.sample_inputs import sample_inputs
 
-_FILLER = {"bool": True, "integer": 1, "float": 0.5, "bytes": "hello"}
 _MOST_VALUES_SHOWN = 200
 _DOORS = {
     "http": "  REST     {scheme}://{}  (OpenAPI at /openapi.json)",
@@ -26,7 +24,15 @@ _DOORS = {
 
 def addresses(hosts: dict[str, str], ports: dict[str, int], options: Options) -> str:
     more = {"scheme": _scheme(options), "path": options.metrics_path}
-    return "\n".join(_DOORS[d].format(address(hosts[d], ports[d]), **more) for d in ports)
+    lines = [_DOORS[d].format(address(hosts[d], ports[d]), **more) for d in ports]
+    if options.ui and "http" in ports:
+        lines.append(f"  Console  {_local_url(options, ports['http'])}/ui")
+    return "\n".join(lines)
+
+
+def _local_url(options: Options, http_port: int) -> str:
+    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
+    return f"{_scheme(options)}://{address(host, http_port)}"
 
 
 def _scheme(options: Options) -> str:
@@ -69,15 +75,12 @@ def _spec(spec: TensorSpec) -> str:
 
 def _first_call(catalog: Catalog, options: Options, http_port: int) -> str:
     """A shell command for a model that says what it takes; one with an example, if any has."""
-    reachable = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(
-        options.host, options.host
-    )
-    url = f"{_scheme(options)}://{address(reachable, http_port)}/v2/models"
+    url = f"{_local_url(options, http_port)}/v2/models"
     latest = [catalog.find(name, "") for name in catalog.names()]
     plain = [
         m for m in latest if not m.signature.streaming and not m.description.settings.sequences
     ]
-    samples = {m: s for m in plain if (s := _sample(m))}
+    samples = {m: s for m in plain if (s := sample_inputs(m))}
     if not samples:
         return f"curl {shlex.quote(url)}"
     model = min(samples, key=lambda m: (_is_long(samples[m]), not m.description.example))
@@ -92,34 +95,6 @@ def _first_call(catalog: Catalog, options: Options, http_port: int) -> str:
         "math.prod(t['shape'])) for t in json.loads(sys.argv[1])]}))"
     )
     return f'python3 -c "{script}" {shlex.quote(short)} | curl {url} -d @-'
-
-
-def _sample(model: ServedModel) -> list[dict[str, Any]]:
-    """Inputs whose data is whole, or is one value to repeat."""
-    if example := model.description.example:
-        return [
-            _entry(name, BY_DTYPE[array.dtype], array.shape, _values(array))
-            for name, array in example.items()
-        ]
-    specs = model.description.signature.inputs
-    needed = [spec for spec in specs if not spec.optional] or specs[:1]
-    return [
-        _entry(spec.name, spec.datatype, tuple(map(abs, spec.shape)), [_FILLER[spec.datatype.kind]])
-        for spec in needed
-    ]
-
-
-def _values(array: Any) -> list[Any]:
-    kind = BY_DTYPE[array.dtype].kind
-    if kind == "bytes":
-        return [element.decode(errors="replace") for element in array.flat]
-    if kind == "float":
-        return [float(str(value)) for value in array.astype(np.result_type("f4", array)).flat]
-    return list(array.ravel().tolist())
-
-
-def _entry(name: str, datatype: str, shape: tuple[int, ...], data: list[Any]) -> dict[str, Any]:
-    return {"name": name, "datatype": datatype, "shape": shape, "data": data}
 
 
 def _is_long(inputs: list[dict[str, Any]]) -> bool:

@@ -122,6 +122,7 @@ _OPERATIONS: dict[str, tuple[Callable[[str], Any], str]] = {
     "max_connection_age_secs": (seconds, "ask clients to reconnect after this long"),
     "shutdown_delay_secs": (seconds, "after a signal, serve this long while not ready"),
     "grpc_engine": (one_of(GRPC_ENGINES), "fast, or aio for grpcio's public API"),
+    "ui": (truth, "serve the console at /ui"),
 }
 
 
@@ -130,6 +131,9 @@ def add_operations_flags(parser: argparse.ArgumentParser) -> None:
     for name, (convert, meaning) in _OPERATIONS.items():
         default = getattr(Options(), name, None) or None
         add_flag(parser, "--" + name.replace("_", "-"), convert, default, meaning)
+    parser.add_argument(
+        "--no-ui", dest="ui", action="store_false", default=argparse.SUPPRESS, help="--ui false"
+    )
 
 
 def operations_options(given: argparse.Namespace) -> dict[str, Any]:

@@ -43,6 +43,7 @@ class Options:
     max_connection_age_secs: float | None = None
     shutdown_delay_secs: float | None = None
     grpc_engine: Literal["auto", "fast", "aio"] = "auto"
+    ui: bool = True
     grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
 
     # These have no flag. They are for commands that stand in for another server.

@@ -97,6 +97,7 @@ class Server:
                 await doors.open()
                 ports = [doors.ports.get(door) for door in ("http", "grpc", "metrics")]
                 self.http_port, self.grpc_port, self.metrics_port = ports
+                service.grpc_port = self.grpc_port
                 say(f"kserve-v2 {kserve_v2.__version__}")
                 say(banner.addresses(doors.hosts, doors.ports, self._options))
                 if found is None:

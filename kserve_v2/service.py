@@ -61,6 +61,7 @@ class Service:
         self.max_request_bytes = options.max_request_bytes
         self.stopping = False  # It is no longer ready,
         self.refusing = False  # and then it takes no new work.
+        self.grpc_port: int | None = None  # once it is open
         has_keys = options.api_key or options.control_key
         self.access = Access(options.api_key, options.control_key) if has_keys else None
         self.uploads = Uploads(max(options.max_upload_bytes, options.max_request_bytes))

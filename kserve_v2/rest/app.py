@@ -12,6 +12,7 @@ import kserve_v2
 from kserve_v2.metrics import CONTENT_TYPE, metrics_page
 from kserve_v2.protocol.errors import ServingError, quoted
 from kserve_v2.rest import extension_routes, schemas
+from kserve_v2.rest.console.routes import add_console
 from kserve_v2.rest.exchange import Exchange, error_reply
 from kserve_v2.rest.generate import add_generate_routes
 from kserve_v2.rest.middleware import CountTraffic, Gate
@@ -70,6 +71,8 @@ def create_app(service: Service) -> FastAPI:
     extension_routes.add_repository_routes(routes, service)
     extension_routes.add_memory_routes(routes, service)
     extension_routes.add_logging_routes(routes, service)
+    if options.ui:
+        add_console(app, service)
     return app
 
 

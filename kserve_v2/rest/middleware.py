@@ -6,6 +6,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kserve_v2.access import Need
 from kserve_v2.protocol.errors import ServingError, Unavailable
+from kserve_v2.rest.console.routes import OPEN_PATHS
 from kserve_v2.rest.exchange import error_reply
 from kserve_v2.rest.routing import reply_from, route_path
 from kserve_v2.service import Service
@@ -21,6 +22,7 @@ class Gate:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._service = service
+        self._open = OPEN_PATHS if service.options.ui else ()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         only_reads = scope["method"] in ("GET", "HEAD")
@@ -29,7 +31,7 @@ class Gate:
                 path, need = route_path(scope), Need.API_KEY
                 if _CONTROL.match(path):
                     need = Need.CONTROL_KEY
-                elif only_reads and _PROBE.fullmatch(path):
+                elif only_reads and (_PROBE.fullmatch(path) or path in self._open):
                     need = Need.NOTHING
                 access.check(scope["headers"], need)
             if self._service.refusing and not only_reads:

@@ -1,0 +1,60 @@
+// Live charts of rate, latency, batch size and queue depth.
+
+import { html, show, svg } from "./dom.js";
+import { duration, rounded } from "./format.js";
+import { WINDOW_SECONDS, pointsOf } from "./history.js";
+
+const LEAST_SECONDS = 20;
+const [WIDTH, HEIGHT] = [200, 50];
+
+// A mean over no requests is NaN, which leaves a gap.
+const CHARTS = [
+  {
+    title: "Request rate", format: (value) => `${rounded(value)}/s`,
+    read: (point) => (point.answered + point.failed) / point.elapsed,
+    part: { name: "failed", read: (point) => point.failed / point.elapsed },
+  },
+  {
+    title: "Mean latency", format: duration,
+    read: (point) => (1000 * point.seconds) / point.answered,
+    part: { name: "queued", read: (point) => (1000 * point.queue_seconds) / point.answered },
+  },
+  { title: "Mean batch size", format: rounded, read: (point) => point.batch_rows / point.batches },
+  { title: "Queue depth", format: rounded, read: (point) => point.waiting },
+];
+
+/** The unbroken stretches of a series, each as a list of [x, y]. */
+function stretches(points, read, place) {
+  const all = [[]];
+  for (const point of points) {
+    if (Number.isFinite(read(point))) all.at(-1).push(place(point.at, read(point)));
+    else all.push([]);
+  }
+  return all.filter((stretch) => stretch.length);
+}
+
+function chart({ title, format, read, part }, points) {
+  const latest = points.findLast((point) => Number.isFinite(read(point)));
+  const peak = Math.max(0, ...points.map(read).filter(Number.isFinite));
+  const now = points.at(-1)?.at;
+  const span = Math.min(WINDOW_SECONDS, Math.max(LEAST_SECONDS, now - points[0]?.at || 0));
+  const place = (at, value) => [WIDTH * (1 - (now - at) / span), HEIGHT * (1 - (0.9 * value) / (peak || 1))];
+  const line = (kind) => (stretch) => svg("path", { class: kind, d: `M${stretch.join("L")}h0` });
+  const area = (stretch) => svg("path", { class: "area", d: `M${stretch.join("L")}V${HEIGHT}H${stretch[0][0]}Z` });
+  const main = stretches(points, read, place);
+  const hasPart = part && points.some((point) => part.read(point) > 0);
+  return html("figure", { class: "card chart", "aria-label": title },
+    html("figcaption", { class: "muted" }, title),
+    html("div", { class: "row" },
+      html("strong", {}, latest ? format(read(latest)) : "–"),
+      hasPart && html("span", { class: part.name }, `${format(part.read(latest))} ${part.name}`)),
+    svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
+      main.map(area), hasPart && stretches(points, part.read, place).map(line(`line ${part.name}`)), main.map(line("line"))),
+    html("div", { class: "axis muted" },
+      html("span", {}, `last ${Math.round(span)} s`), html("span", {}, latest ? `peak ${format(peak)}` : "no requests yet")));
+}
+
+export function charts(key) {
+  const element = html("div", { class: "charts" });
+  return { element, update: () => show(element, CHARTS.map((each) => chart(each, pointsOf(key)))) };
+}
