@@ -100,6 +100,8 @@ def server(tmp_path_factory):
     (store / "linear/model.py").write_text(NETWORK)
     (store / "linear/model-config.yaml").write_text("batchSize: 4")
     torch.save({"weight": torch.tensor([[2.0, 0], [1, 1]])}, store / "linear/weights.pth")
+    weights = f"--serialized-file={store / 'linear/weights.pth'}"
+    archive(store, "packed", LINEAR, weights, "--model-file=net.py", files={"net.py": NETWORK})
     (store.parent / "config.properties").write_text(
         'models={\\\n  "context": {"1.0": {"batchSize": 3, "minWorkers": 2}}\\\n}\n'
     )
@@ -216,6 +218,13 @@ def test_v2_bytes_are_fields(server, over):
     ]
 
 
+def test_v2_gives_only_the_outputs_that_are_named(server):
+    inputs = tensor("x", "INT32", [1]), tensor("y", "INT32", [2])
+    assert list(server.post("echo", *inputs, outputs=[{"name": "y"}]).data) == ["y"]
+    unknown = server.post("echo", *inputs, outputs=[{"name": "z"}])
+    assert (unknown.status, "no output 'z'" in unknown.error) == (400, True)
+
+
 def test_a_long_v2_request_keeps_to_the_batch_size(server):
     words = tensor("body", "BYTES", list("abcde")) | {"parameters": {"content_type": "text/plain"}}
     rows = [json.loads(row) for row in server.post("batched", words).data["output"]]
@@ -239,7 +248,8 @@ def test_a_base_handler_answers_with_tensors(server, over):
     assert server.infer("linear", {"x": x}, over=over)["x"].tolist() == [[2, 3], [6, 7]]
 
 
-def test_a_base_handler_answers_predictions(server):
-    assert predict(server, "linear", "[1.0, 2.0]", JSON).json == [2, 3]
-    saved = predict(server, "linear", "[1.0, 2.0]", JSON | {"as-tensor": "1"}).body
+@pytest.mark.parametrize("model", ["linear", "packed"])
+def test_a_base_handler_answers_predictions(server, model):
+    assert predict(server, model, "[1.0, 2.0]", JSON).json == [2, 3]
+    saved = predict(server, model, "[1.0, 2.0]", JSON | {"as-tensor": "1"}).body
     assert torch.load(io.BytesIO(saved)).tolist() == [2, 3]

@@ -56,6 +56,12 @@ class Caller(ABC):
             self.failed = True
             self.request.fail(error)
 
+    def _send_wanted(self, outputs: dict[str, Any]) -> None:
+        for name in self.request.outputs:
+            if name not in outputs:
+                raise InvalidRequest(f"no output {name[:120]!r}; the handler gave {list(outputs)}")
+        self.request.send({name: outputs[name] for name in self.request.outputs or outputs})
+
     def _take_headers(self, processor: Any) -> str:
         """Returns the content type, which is not a header like the others."""
         given = {str(k).lower(): value for k, value in processor.get_response_headers().items()}
@@ -122,7 +128,7 @@ class BytesCaller(_FieldsCaller):
         self._take_headers(processor)
         self._results += results  # Items are answered in order.
         if len(self._results) == self.items:
-            self.request.send({"output": as_rows(self._results)})
+            self._send_wanted({"output": as_rows(self._results)})
 
 
 class TensorCaller(Caller):
@@ -147,7 +153,7 @@ class TensorCaller(Caller):
     def answer(self, item: int, results: list[Any], processor: Any) -> None:
         self._check_status(results[0], processor)
         self._take_headers(processor)
-        self.request.send(dict(zip(self.request.inputs, map(as_tensor, results), strict=False)))
+        self._send_wanted(dict(zip(self.request.inputs, map(as_tensor, results), strict=False)))
 
     def _only_element(self, name: str) -> Any:
         array = self.request.inputs[name]
