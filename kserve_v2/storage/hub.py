@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
-from huggingface_hub import HfApi, get_session, hf_hub_url
+from huggingface_hub import HfApi, get_hf_file_metadata, get_session, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from kserve_v2.storage.remote import File, Listing
@@ -17,6 +17,7 @@ _OTHER_FORMS = re.compile(
     r"(onnx|openvino|coreml)/.*|pytorch_model[^/]*|[^/]*\.(h5|msgpack|ot|tflite|onnx|gguf)"
 )
 _SILENCE_SECONDS = 60
+_UNKNOWN = -1
 
 
 def connect(scheme: str, rest: str) -> "HubModel":
@@ -39,7 +40,7 @@ class HubModel:
         # Every file comes from one commit, even if the branch moves meanwhile.
         files = {
             each.rfilename: File(
-                each.size or 0,
+                _UNKNOWN if each.size is None else each.size,
                 each.blob_id or str(info.sha),
                 hf_hub_url(self._repository, each.rfilename, revision=info.sha),
             )
@@ -49,7 +50,7 @@ class HubModel:
             path = PurePosixPath(self._path)
             wanted = [path, path.with_name("model.toml")] if path.stem == "model" else [path]
             chosen = {each.name: files[str(each)] for each in wanted if str(each) in files}
-            return Listing(chosen, is_one_file=True)
+            return Listing(_with_sizes(chosen), is_one_file=True)
         start = self._path + "/" if self._path else ""
         files = {p.removeprefix(start): file for p, file in files.items() if p.startswith(start)}
         if (
@@ -58,7 +59,7 @@ class HubModel:
             and not files.keys() & _OWN_LOADERS
         ):
             files = {path: file for path, file in files.items() if not _OTHER_FORMS.fullmatch(path)}
-        return Listing(files)
+        return Listing(_with_sizes(files))
 
     def read(self, file: File) -> Iterator[bytes]:
         headers = build_hf_headers()
@@ -67,3 +68,14 @@ class HubModel:
         ) as reply:
             reply.raise_for_status()
             yield from reply.iter_bytes()
+
+
+def _with_sizes(files: dict[str, File]) -> dict[str, File]:
+    """Some mirrors of the Hub list names alone."""
+    for path, file in files.items():
+        if file.size == _UNKNOWN:
+            facts = get_hf_file_metadata(file.key, timeout=_SILENCE_SECONDS)
+            if facts.size is None:
+                raise OSError(f"the Hub gave no size for {path}; check HF_ENDPOINT")
+            files[path] = File(facts.size, facts.etag or file.stamp, file.key)
+    return files

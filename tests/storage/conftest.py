@@ -46,10 +46,12 @@ def seaweed(tmp_path_factory):
         ports = {name: listener.getsockname()[1] for name, listener in listeners.items()}
     command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
     command += [f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
-    command += ["-master.raftHashicorp", "-master.volumeSizeLimitMB=16", "-volume.max=100"]
+    command += ["-master.peers=none", "-master.volumeSizeLimitMB=16", "-volume.max=100"]
     command += ["-volume.minFreeSpace=0", *(f"-{name}={port}" for name, port in ports.items())]
+    # A new master would wait 15 seconds before it made a second volume.
+    env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (folder / "log").open("w") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=env)
 
     def answers():
         assert process.poll() is None, (folder / "log").read_text()
@@ -107,17 +109,22 @@ class HubHandler(BaseHTTPRequestHandler):
                 self.wfile.write(body[-1:])
         return None
 
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", len(self.server.files[self.path.split("/", 5)[5]]))
+        self.end_headers()
+
     def log_message(self, *arguments):
         pass
 
 
 class Hub(ThreadingHTTPServer):
-    """The two routes of the Hub that a download uses, with faults on demand."""
+    """The routes of the Hub that a download uses, with faults on demand."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), HubHandler)
         self.files, self.calls, self.flowing = {}, [], threading.Event()
-        self.is_down = self.cuts_short = False
+        self.is_down = self.cuts_short = self.lists_names_alone = False
         self.flowing.set()
 
     def listing(self):
@@ -125,6 +132,7 @@ class Hub(ThreadingHTTPServer):
             {"rfilename": name, "size": len(text), "blobId": str(hash(text))}
             for name, text in self.files.copy().items()
         ]
+        files = [{"rfilename": name} for name in self.files] if self.lists_names_alone else files
         return json.dumps({"id": "acme/models", "sha": "c0ffee", "siblings": files})
 
     @property

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from harness import run, serve, wait_for
@@ -15,6 +18,19 @@ def test_a_revision_and_a_folder_are_read_with_the_token(hub):
         (f"/acme/models/resolve/c0ffee/small/{name}", "Bearer hf_secret")
         for name in ("factor", "model.py")
     ]
+
+
+def test_a_mirror_may_list_names_alone(hub):
+    hub.files, hub.lists_names_alone = {"code/twice.py": DOUBLE, "other": "text"}, True
+    assert "served      twice" in run("check", "hf://acme/models/code/twice.py").stdout
+    assert hub.fetched == ["code/twice.py"]
+
+
+def test_weights_are_fetched_in_one_form_only(hub):
+    needed = ["config.json", "model.safetensors", "tokenizer.json"]
+    hub.files = dict.fromkeys([*needed, "pytorch_model.bin", "tf_model.h5", "onnx/model.onnx"], "x")
+    code = "from kserve_v2.storage.urls import *; print(*open_remote('hf://acme/m').list().files)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == needed
 
 
 def test_a_load_call_fetches_only_changes_and_a_fault_leaves_the_old_copy(hub):
