@@ -16,7 +16,8 @@ class TensorSpec:
 
     `optional` lets an input be absent. `text` hands a BYTES input to the model as `str`.
     An output with `default=False` is sent only to callers who name it. Requests may share a
-    call of `execute` whatever the shapes of their `ragged` inputs.
+    call of `execute` whatever the shapes of their `ragged` inputs. In plain JSON bodies, a `json`
+    input takes any value as its JSON text, and an `untyped` one its values' datatype and shape.
     """
 
     name: str
@@ -26,6 +27,8 @@ class TensorSpec:
     text: bool
     default: bool
     ragged: bool
+    json: bool
+    untyped: bool
 
     def __init__(
         self,
@@ -37,6 +40,8 @@ class TensorSpec:
         text: bool = False,
         default: bool = True,
         ragged: bool = False,
+        json: bool = False,
+        untyped: bool = False,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"a tensor's name must be a non-empty string, got {name!r}")
@@ -44,8 +49,8 @@ class TensorSpec:
         if datatype not in BY_NAME:
             hint = suggestion(str(datatype).upper(), BY_NAME)
             raise ValueError(f"{where}: unknown datatype {quoted(datatype)}; {hint}")
-        if text and datatype != Datatype.BYTES:
-            raise ValueError(f"{where}: text=True needs the datatype BYTES")
+        if (text or json) and datatype != Datatype.BYTES:
+            raise ValueError(f"{where}: {'text' if text else 'json'}=True needs the datatype BYTES")
         if not all(hasattr(size, "__index__") and size >= -1 for size in shape):
             raise ValueError(f"{where}: shape {shape!r} must hold sizes, or -1 for any size")
         vars(self).update(
@@ -56,6 +61,8 @@ class TensorSpec:
             text=bool(text),
             default=bool(default),
             ragged=bool(ragged),
+            json=bool(json),
+            untyped=bool(untyped),
         )
 
     def fits(self, shape: tuple[int, ...]) -> bool:

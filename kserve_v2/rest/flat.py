@@ -11,6 +11,7 @@ from kserve_v2.protocol.messages import InferRequest, InferResponse
 from kserve_v2.protocol.specs import Signature, TensorSpec
 from kserve_v2.protocol.tensors import bad_input
 from kserve_v2.rest.json_data import from_json, nesting_of, respell, to_json
+from kserve_v2.rest.plain_inputs import from_columns
 from kserve_v2.rest.requests import read_parameters
 
 
@@ -19,7 +20,9 @@ def decode_flat(document: dict[str, Any], signature: Signature, batched: bool) -
     others = {}
     for key, value in document.items():
         if spec := signature.inputs_by_name.get(key):
-            if value is not None:
+            if spec.json or spec.untyped:
+                request.inputs |= from_columns({key: value}, signature, loosely=True)
+            elif value is not None:
                 shape = _shape_of(spec, value, batched)
                 request.inputs[key] = from_json(key, spec.datatype, shape, value)
         elif key == "id":

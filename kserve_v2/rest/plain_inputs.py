@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import json
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -52,6 +53,7 @@ def from_columns(columns: dict[str, Any], signature: Signature, loosely: bool = 
     return {
         name: _tensor(name, value, specs.get(name), signature.check_inputs, loosely)
         for name, value in columns.items()
+        if value is not None or name not in specs or not specs[name].optional
     }
 
 
@@ -86,6 +88,11 @@ def _takes_columns(signature: Signature, names: dict[str, Any]) -> bool:
 def _tensor(
     name: str, value: Any, spec: TensorSpec | None, is_strict: bool, loosely: bool
 ) -> Array:
+    if spec and spec.json:
+        elements = value if type(value) is list and spec.shape != (1,) else [value]
+        return object_array([json.dumps(each).encode() for each in elements], (len(elements),))
+    if spec and spec.untyped and not is_strict:
+        spec = None
     shape = nesting_of(value)
     values = flatten(name, shape, value) if len(shape) > 1 else value if shape else [value]
     found = _datatype_of(values)
