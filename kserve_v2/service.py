@@ -184,6 +184,7 @@ class Service:
         try:
             if model.signature.streaming and not can_stream:
                 raise _streams(name, "a call that takes a stream")
+            request.streaming &= model.signature.streams_on_request
             if (schedule := take_schedule(request.parameters)) is not UNSCHEDULED:
                 request.schedule = schedule
             if self.tracing:

@@ -97,6 +97,7 @@ class Errands:
         if kind == "infer":
             packed, parameters, can_stream, name, version, id, outputs = payload
             request = InferRequest(id, parameters, unpack(packed, blobs), outputs, {}, {}, [])
+            request.streaming = can_stream
             errand.handle = desk.call(name, version, request, errand, can_stream)
         elif kind == "make metric":
             desk.model_metrics.make(self._model_name, *payload)
