@@ -70,7 +70,10 @@ class Layout(Protocol):
         """The layout as its own server applies it: to every folder, marked as its own or not."""
 
     def is_model(self, path: Path) -> bool:
-        """Whether the path that the server was given is one model's folder, not a repository."""
+        """Whether the path that the server was given is one model's folder, not a repository.
+
+        It may also be a Python file, which then stands for its folder.
+        """
 
     def read(
         self, folder: Path, name: str, config: Mapping[str, Any] | None

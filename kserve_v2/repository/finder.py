@@ -84,6 +84,9 @@ class Finder:
             raise LoadError(f"{path} does not exist; give a model file, folder or repository")
         if path.is_file() and self._layouts_for(path):
             return self._read(path, path.stem)
+        is_module = path.suffix == ".py" and path.is_file() and not self._only_foreign
+        if is_module and any(layout.is_model(path) for layout in self._foreign):
+            path = path.parent  # A layout's main module stands for its folder.
         if path.is_file() and not self._only_foreign:
             name = self._name or path.stem
             return [(name, Found(path, [self.own.read_file(path, name)]))]

@@ -1,0 +1,1 @@
+"""BentoML services, run by the real library."""

@@ -1,0 +1,96 @@
+import base64
+import io
+import json
+import textwrap
+
+import httpx
+import numpy as np
+import pytest
+from PIL import Image
+
+from harness import serve, tensor
+from kserve_v2_adapters.bentoml import batches
+
+SERVICES = {
+    "picture": """
+        from PIL.Image import Image
+
+        @bentoml.service
+        class Picture:
+            @bentoml.api
+            def shrink(self, photo: Image, factor: int = 2) -> Image:
+                return photo.reduce(factor)
+    """,
+    "table": """
+        import pandas as pd
+
+        @bentoml.service
+        class Table:
+            @bentoml.api(batchable=True)
+            def total(self, rows: pd.DataFrame) -> pd.DataFrame:
+                return pd.DataFrame({"name": rows["name"], "total": rows["price"] * 2})
+    """,
+    "columns": """
+        import torch
+
+        @bentoml.service
+        class Columns:
+            @bentoml.api(batchable=True, batch_dim=(1, 0))
+            def total(self, x: torch.Tensor) -> torch.Tensor:
+                return x.sum(dim=0)
+    """,
+}
+JSON = {"Content-Type": "application/json"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    repository = tmp_path_factory.mktemp("repository")
+    for name, source in SERVICES.items():
+        (repository / name).mkdir()
+        (repository / name / "service.py").write_text("import bentoml\n" + textwrap.dedent(source))
+    with serve(repository) as running:
+        yield running
+
+
+def png(width, height):
+    Image.new("RGB", (width, height), "red").save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
+def test_images_come_and_go_as_files(server):
+    (output,) = server.infer("picture", {"photo": np.array([png(8, 4)], object)})["output"]
+    assert Image.open(io.BytesIO(output)).size == (4, 2)
+
+
+def test_a_form_fills_a_file_and_a_number(server):
+    def post(photo):
+        url = f"http://{server.http}/predictions/picture"
+        return httpx.post(url, files={"photo": photo}, data={"factor": 4}, trust_env=False)
+
+    output = base64.b64decode(post(png(8, 4)).json()["output"][0]["b64"])
+    assert Image.open(io.BytesIO(output)).size == (2, 1)
+    refused = post(png(8, 4)[:50])
+    assert (refused.status_code, "not a readable image" in refused.text) == (400, True)
+
+
+def test_a_dataframe_is_records_or_columns(server):
+    records = [{"name": "a", "price": 1.5}, {"name": "b", "price": 2.0}]
+    columns = {"name": ["a", "b"], "price": [1.5, 2.0]}
+    expected = {"name": ["a", "b"], "total": [3.0, 4.0]}
+    for body in (records, columns, {"rows": records}, {"rows": columns}):
+        assert server.request("POST", "/predictions/table", body, JSON).json == expected
+    assert server.post("table", tensor("rows", "BYTES", [json.dumps(records)])).data == expected
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float32])
+def test_a_bare_tensor_takes_any_datatype_and_batches_on_its_own_axis(server, dtype):
+    x = np.arange(6, dtype=dtype).reshape(2, 3)
+    assert server.infer("columns", {"x": x})["output"].tolist() == [3, 5, 7]
+
+
+def test_callers_are_joined_and_cut_along_the_batch_axis():
+    values = [np.ones((2, 3)), np.ones((5, 1)), np.zeros((2, 1)), np.ones((2, 1))]
+    assert batches.groups(values, axis=1, limit=4) == [[0, 2], [1], [3]]
+    parts = batches.cut(batches.join([values[0], values[2]], 1), [3, 1], 1)
+    assert [part.tolist() for part in parts] == [values[0].tolist(), values[2].tolist()]
