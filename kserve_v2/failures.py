@@ -1,5 +1,6 @@
 """Gives each failed call an id, which its caller and the log both get."""
 
+import asyncio
 import logging
 import re
 import secrets
@@ -24,11 +25,18 @@ class _Allowance:
 
     def take(self) -> bool:
         if (second := int(monotonic())) != self._second:
+            self._close(self._second)
+            self._second = second
+        self._count += 1
+        if self._count == MAX_LINES_A_SECOND + 1:  # There may be no later failure to close it.
+            asyncio.get_running_loop().call_later(1.1, self._close, second)
+        return self._count <= MAX_LINES_A_SECOND
+
+    def _close(self, second: int) -> None:
+        if second == self._second:
             if self._count > MAX_LINES_A_SECOND:
                 log.warning("%d more failures were not logged", self._count - MAX_LINES_A_SECOND)
-            self._second, self._count = second, 0
-        self._count += 1
-        return self._count <= MAX_LINES_A_SECOND
+            self._count = 0
 
 
 _allowances = {logging.INFO: _Allowance(), logging.WARNING: _Allowance()}

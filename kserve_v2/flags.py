@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,10 @@ def add_flag(
     meaning: str,
 ) -> None:
     """`convert` raises a ValueError that says what the text should have been."""
-    variable = "KSERVE_V2_" + flag[2:].upper().replace("-", "_")
+    variable = _variable_of(flag[2:])
     given = os.environ.get(variable)
-    if convert is key and given == "":  # An unfilled secret must not leave the door open.
-        raise LoadError(f"{variable} is empty; give it a key, or unset it")
+    if convert in (key, file) and given == "":  # An unfilled secret must not leave the door open.
+        raise LoadError(f"{variable} is empty; give it a {convert.__name__}, or unset it")
     if convert is port and given and given.startswith("tcp://"):
         given = None  # Kubernetes sets these for a Service named like kserve-v2-http.
 
@@ -46,6 +47,10 @@ def add_flag(
     if convert is names:
         more = {"action": _Extend, "metavar": "NAME"}
     parser.add_argument(flag, type=checked, default=given or default, help=help, **more)
+
+
+def _variable_of(name: str) -> str:
+    return "KSERVE_V2_" + name.upper().replace("-", "_")
 
 
 class _Extend(argparse.Action):
@@ -107,15 +112,27 @@ def key(text: str) -> str:
     return text
 
 
+def file(text: str) -> str:
+    if not text:
+        raise ValueError("a file's path")
+    return text
+
+
+def collector(text: str) -> str:
+    if not re.match(r"(https?|grpc)://[^/]", text):
+        raise ValueError("an address like http://host:4318 or grpc://host:4317")
+    return text
+
+
 _OPERATIONS: dict[str, tuple[Callable[[str], Any], str]] = {
     "api_key": (key, "the key that every call but a health probe must bring"),
-    "api_key_file": (str, "a file that holds it"),
+    "api_key_file": (file, "a file that holds it"),
     "control_key": (key, "a separate key for loading and unloading"),
-    "control_key_file": (str, "a file that holds it"),
-    "tls_cert": (str, "a PEM certificate chain, for REST and gRPC"),
-    "tls_key": (str, "its private key"),
-    "tls_client_ca": (str, "PEM certificates; each client must show one that they have signed"),
-    "otlp_endpoint": (str, "send traces to this OpenTelemetry collector"),
+    "control_key_file": (file, "a file that holds it"),
+    "tls_cert": (file, "a PEM certificate chain, for REST and gRPC"),
+    "tls_key": (file, "its private key"),
+    "tls_client_ca": (file, "PEM certificates; each client must show one that they have signed"),
+    "otlp_endpoint": (collector, "send traces to this OpenTelemetry collector"),
     "max_upload_bytes": (size, "room for all the bodies that are still arriving"),
     "read_timeout_secs": (seconds, "longest silence in the middle of a request"),
     "keep_alive_secs": (seconds, "longest silence between requests"),
@@ -137,15 +154,16 @@ def add_operations_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def operations_options(given: argparse.Namespace) -> dict[str, Any]:
-    """What those flags said, as options of a Server."""
+    """What those flags said, as options of a Server. It takes the keys out of the environment."""
     options = {name: value for name in _OPERATIONS if (value := getattr(given, name)) is not None}
     for name in ("api_key", "control_key"):
-        if (file := options.pop(f"{name}_file", None)) is None:
+        os.environ.pop(_variable_of(name), None)  # A model in a thread shares the environment.
+        if (path := options.pop(f"{name}_file", None)) is None:
             continue
         if name in options:
-            raise LoadError(f"the {name} is given twice, by value and as {file}; keep one")
+            raise LoadError(f"the {name} is given twice, by value and as {path}; keep one")
         try:
-            options[name] = key(read_text(Path(file)))
+            options[name] = key(read_text(Path(path)))
         except ValueError as error:
-            raise LoadError(f"{file} must hold {error}") from None
+            raise LoadError(f"{path} must hold {error}") from None
     return options

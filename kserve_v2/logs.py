@@ -71,11 +71,19 @@ def configure_logging(changes: Mapping[str, Any], source: str = "") -> None:
     apply_settings(changes)
     label = f"[{source}] ".replace("%", "%%") if source else ""
     file = settings["log_file"]
-    handler = logging.FileHandler(file, encoding="utf-8") if file else logging.StreamHandler()
+    handler = (
+        logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+        if file
+        else logging.StreamHandler()
+    )
     text = _Formatter(f"%(asctime)s %(levelname)s {label}%(message)s")
     handler.setFormatter(_JsonFormatter(source) if settings["json"] else text)
     logging.captureWarnings(settings["json"])
     handler.addFilter(_is_wanted)
+    # It logs each malformed form, which is already reported as a failure, at a bounded rate.
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
+    # gRPC's core would print a line of its own, in neither format, for each failed handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
 
 

@@ -1,6 +1,7 @@
 """OpenTelemetry traces. The library is imported only if they are turned on."""
 
 import os
+import threading
 import time
 from importlib import import_module
 from typing import Any
@@ -11,7 +12,7 @@ from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Lis
 from kserve_v2.repository.served import ServedModel
 
 _HEADERS = (b"traceparent", b"tracestate")
-_FLUSH_MILLISECONDS = 3000
+_FLUSH_SECONDS = 3
 
 
 def start_tracing(endpoint: str) -> "Tracing | None":
@@ -66,7 +67,10 @@ class Tracing:
         return traced
 
     def flush(self) -> None:
-        self._provider.force_flush(_FLUSH_MILLISECONDS)
+        """Send the last spans, and stop. The library would wait far longer for a mute collector."""
+        stopping = threading.Thread(target=self._provider.shutdown, daemon=True)
+        stopping.start()
+        stopping.join(_FLUSH_SECONDS)
 
 
 def _exporter(endpoint: str) -> Any:
@@ -89,6 +93,7 @@ class _TracedRequest:
     """Stands between a request and its caller, as both listener and handle."""
 
     handle: Handle
+    _is_answered = False
 
     def __init__(
         self, tracing: Tracing, name: str, version: str, request: InferRequest, listener: Listener
@@ -109,6 +114,7 @@ class _TracedRequest:
         request.headers = others + [(k.encode(), v.encode("latin-1")) for k, v in carrier.items()]
 
     def on_response(self, response: InferResponse) -> None:
+        self._is_answered = response.final  # The listener may let go of the handle at once.
         self._listener.on_response(response)
         if response.final and self._span.is_recording():
             start = self._began
@@ -132,7 +138,8 @@ class _TracedRequest:
 
     def cancel(self) -> None:
         self.handle.cancel()
-        self.fail("the caller left", 499)
+        if not self._is_answered:
+            self.fail("the caller left", 499)
 
     def acknowledge(self) -> None:
         self.handle.acknowledge()

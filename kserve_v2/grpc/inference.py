@@ -33,12 +33,12 @@ class GrpcCaller:
         self._size = len(payload)
         payload, self._raw = split_raw(payload) if self._size > _WORTH_SPLITTING else (payload, [])
         self.message = parse(ModelInferRequest, payload)
+        rpc.request_id = self.message.id
         self.typed = False
         self._rpc = rpc
 
     def decode(self, model: ServedModel) -> InferRequest:
         request, typed = decode_request(self.message, model.dialect.loose_shapes, self._raw)
-        self._rpc.request_id = request.id
         self.message, self._raw = None, []  # The first may hold a second copy of the tensors.
         request.headers, request.deadline = self._rpc.headers, self._rpc.deadline
         request.wire_size = self._size

@@ -12,7 +12,8 @@ from kserve_v2.rest.routing import reply_from, route_path
 from kserve_v2.service import Service
 from kserve_v2.traffic import Traffic
 
-_PROBE = re.compile(r"/|/ping|/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready")
+_MODEL = "models/[^/]+(/versions/[^/]+)?"
+_PROBE = re.compile(f"/|/ping|/v2/health/(live|ready)|/v2/{_MODEL}/ready|/v1/{_MODEL}")
 _CONTROL = re.compile(r"/v2/repository/models/")
 
 

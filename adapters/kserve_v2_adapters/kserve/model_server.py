@@ -56,6 +56,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     given, rest = parser.parse_known_args(arguments)
     given.ignored = list(dict.fromkeys(each.split("=")[0] for each in rest if each[:2] == "--"))
     for flag in given.ignored:
+        # To ignore --api_key would leave the door open.
+        if "_" in flag and hasattr(given, flag[2:]):
+            raise LoadError(f"{flag} is spelled {flag.replace('_', '-')}")
         if flag in _REFUSED:
             raise LoadError(f"{flag} is not supported; leave it out, and {_REFUSED[flag]}")
     if variable("KSERVE_TLS_CERT_FILE"):

@@ -41,7 +41,8 @@ def main(arguments: Sequence[str]) -> int:
     start = parser.add_subparsers(required=True, metavar="start").add_parser("start")
     start.add_argument("folder", metavar="DIR", type=Path, nargs="?", help="or MLSERVER_MODELS_DIR")
     add_operations_flags(start)
-    flags, variables = parser.parse_args(arguments), environment()
+    flags = parser.parse_args(arguments)
+    operations, variables = operations_options(flags), environment()
     folder = flags.folder or Path(variables.get("MLSERVER_MODELS_DIR") or "/mnt/models")
     if not folder.is_dir():
         raise LoadError(f"{folder} is not a folder; give the one that holds the models")
@@ -50,9 +51,7 @@ def main(arguments: Sequence[str]) -> int:
     configure_logging({"json": True} if given.get("use_structured_logging") else {})
     if ignored := [key for key in _NO_EFFECT if given.get(key)]:
         log.info("these settings have no effect here: %s", ", ".join(ignored))
-    Server(
-        folder, layout=MLServerLayout(variables), **_options(given) | operations_options(flags)
-    ).run()
+    Server(folder, layout=MLServerLayout(variables), **_options(given) | operations).run()
     return 0
 
 

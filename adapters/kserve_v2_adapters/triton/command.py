@@ -173,8 +173,8 @@ def _grpc_tls(given: argparse.Namespace) -> dict[str, Any]:
             "--grpc-use-ssl needs --grpc-server-cert and --grpc-server-key, "
             "and --grpc-use-ssl-mutual needs --grpc-root-cert too"
         )
-    if given.tls_cert:
-        raise LoadError("--tls-cert covers gRPC too; leave out --grpc-use-ssl")
+    if given.tls_cert or given.tls_key or given.tls_client_ca:
+        raise LoadError("the --tls-* flags cover gRPC too; use them or --grpc-use-ssl, not both")
     return {
         "tls_cert": given.grpc_server_cert,
         "tls_key": given.grpc_server_key,
