@@ -157,6 +157,11 @@ class Running(Client):
         return self.log_path.read_text()
 
 
+def _as_text(log):
+    """The log, with each JSON line's message in its place."""
+    return re.sub(r'(?m)^{"time".*}$', lambda line: json.loads(line[0])["message"], log)
+
+
 @contextmanager
 def launch(*arguments, env=None, command=COMMAND, ready=True, **popen):
     """Run a command line that serves. With `ready=False`, yield as soon as the ports are open."""
@@ -172,11 +177,12 @@ def launch(*arguments, env=None, command=COMMAND, ready=True, **popen):
 
         def started():
             assert process.poll() is None, f"the server exited:\n{server.log}"
-            return re.search("^Ready" if ready else "^Loading", server.log, re.M)
+            return re.search("^Ready" if ready else "^Loading", _as_text(server.log), re.M)
 
         try:
             wait_for(started, "the server to start", 150)
-            ports = dict(re.findall(r"^  (REST|gRPC|Metrics) +\S*:(\d+)", server.log, re.M))
+            banner = _as_text(server.log)
+            ports = dict(re.findall(r"^  (REST|gRPC|Metrics) +\S*:(\d+)", banner, re.M))
             server.http_port, server.grpc_port, server.metrics_port = (
                 int(ports.get(name, 0)) for name in ("REST", "gRPC", "Metrics")
             )
