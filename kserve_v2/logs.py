@@ -56,7 +56,7 @@ def say(text: str, stream: TextIO | None = None) -> None:
     if settings["json"]:
         level = logging.ERROR if stream is sys.stderr else logging.INFO
         text = _JsonFormatter("").format(logging.LogRecord("", level, "", 0, text, (), None))
-    print(text, file=stream, flush=True)
+    print(text + "\n", end="", file=stream, flush=True)  # One write: workers share the stream.
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:
