@@ -212,7 +212,11 @@ class QueueEngine:
         self._young: set[_Call] = set()  # those that came since the last look
         self._look_due = False
         # A message's progress cannot be seen, so it gets the time of many silences.
-        self._slow_uploads = SlowUploads(options.max_upload_bytes, 5 * options.read_timeout_secs)
+        self._slow_uploads = SlowUploads(
+            options.max_upload_bytes,
+            options.max_grpc_request_bytes or options.max_request_bytes,
+            5 * options.read_timeout_secs,
+        )
         self._may_wait = threading.Semaphore(1)
         self._closed: asyncio.Future[None] = self._loop.create_future()
 

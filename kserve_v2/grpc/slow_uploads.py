@@ -15,7 +15,6 @@ from kserve_v2.protocol.errors import ServingError, TimedOut
 from kserve_v2.uploads import too_many_uploads
 
 _LOOK_EVERY = 0.02
-_ALWAYS_READ = 2
 
 
 class Upload(Protocol):
@@ -26,7 +25,9 @@ class Upload(Protocol):
 
 
 class SlowUploads:
-    def __init__(self, most_bytes: float, most_seconds: float) -> None:
+    def __init__(self, most_bytes: int, largest: int, most_seconds: float) -> None:
+        # The process grows for other reasons too, and this many cannot overfill the room.
+        self._always_read = max(2, most_bytes // largest)
         self._most_bytes = most_bytes
         self._most_seconds = most_seconds
         self._since: dict[Upload, float] = {}
@@ -45,8 +46,9 @@ class SlowUploads:
                     TimedOut(f"the request did not arrive in {self._most_seconds:g} seconds")
                 )
         self._since = {call: since for call, since in self._since.items() if call.awaits_message}
-        if len(self._since) > _ALWAYS_READ and _resident_bytes() - self._before > self._most_bytes:
-            for call in list(self._since)[_ALWAYS_READ:]:
+        extra = list(self._since)[self._always_read :]
+        if extra and _resident_bytes() - self._before > self._most_bytes:
+            for call in extra:
                 call.finish(too_many_uploads())
         if self._since:
             asyncio.get_running_loop().call_later(_LOOK_EVERY, self._look)

@@ -47,6 +47,7 @@ class Connection(HttpToolsProtocol):
     _received = 0  # since the last look at the clock
     _requests = 0  # begun and ended: it is odd while one is arriving
     _slow_since: tuple[int, float] | None = None
+    _unsent = 0  # of the replies, at the last look
     _declined_upgrade = False
     _discarding = False
     _counted: tuple[float, str] | None = None  # when the direct one began, and its route
@@ -251,7 +252,9 @@ class Connection(HttpToolsProtocol):
         """One timer for the connection's life; uvicorn would set one for each request."""
         now, patience = self.loop.time(), self.service.options.read_timeout_secs
         left: float = self.timeout_keep_alive
-        if not self.cycle or self.cycle.response_complete:
+        if (unsent := self.transport.get_write_buffer_size()) != self._unsent:
+            self._unsent, self._last_active = unsent, now  # A slow reader is not idle.
+        if not self.cycle or self.cycle.response_complete or unsent:
             left -= now - self._last_active
         if self._discarding and (not self.cycle or self.cycle.response_complete):
             left = min(left, patience - (now - self._last_active))
@@ -259,8 +262,10 @@ class Connection(HttpToolsProtocol):
             self._refuse(InvalidRequest(f"the request stalled for {patience:g} seconds", 408))
         if left > 0:
             self._idle_timer = self.loop.call_later(min(left, patience / 4), self._close_if_idle)
+        elif self._discarding or unsent:  # `close` would wait for ever on one who does not read.
+            self.transport.abort()
         else:
-            self.transport.abort() if self._discarding else self.transport.close()
+            self.transport.close()
 
     def _is_too_slow(self, now: float, patience: float) -> bool:
         """Whether one request has been arriving for this long, at a trickle or not at all."""

@@ -159,6 +159,7 @@ class Exchange:
             finally:
                 decoding.cancel()
             self._decoded = decoding
+            del decoding  # Its error's traceback leads back to this frame, and holds the body.
         self._task = None
         self._submit()
         self._decoded = None
