@@ -29,6 +29,8 @@ class _Column:
 
 def from_csv(text: str, signature: Signature) -> Tensors:
     specs = signature.inputs
+    if not signature.check_inputs and [s.json for s in specs if not s.optional] == [True]:
+        specs = ()  # That input stands for a whole table, so every column is passed on.
     if len(specs) == 1 and len(specs[0].shape) == 2 and specs[0].shape[1] != 1:
         return from_columns({specs[0].name: _matrix(text, specs[0])}, signature, loosely=True)
     for spec in specs:

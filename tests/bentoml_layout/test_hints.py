@@ -1,4 +1,5 @@
 import base64
+import http.client
 import io
 import json
 import textwrap
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness import serve, tensor
+from harness import serve, tensor, wait_for
 from kserve_v2_adapters.bentoml import batches
 
 SERVICES = {
@@ -38,6 +39,25 @@ SERVICES = {
             @bentoml.api(batchable=True, batch_dim=(1, 0))
             def total(self, x: torch.Tensor) -> torch.Tensor:
                 return x.sum(dim=0)
+    """,
+    "loose": """
+        @bentoml.service
+        class Loose:
+            closed = 0
+
+            @bentoml.api
+            def forever(self):
+                try:
+                    while True:
+                        yield "more"
+                finally:
+                    self.closed += 1
+
+            @bentoml.api
+            def echo(self, x, ctx):
+                if x == "teapot":
+                    ctx.response.status_code = 418
+                return self.closed if x == "closed" else x
     """,
 }
 JSON = {"Content-Type": "application/json"}
@@ -80,6 +100,9 @@ def test_a_dataframe_is_records_or_columns(server):
     expected = {"name": ["a", "b"], "total": [3.0, 4.0]}
     for body in (records, columns, {"rows": records}, {"rows": columns}):
         assert server.request("POST", "/predictions/table", body, JSON).json == expected
+    csv = "name;price\na;1,5\nb;2,0\n"
+    reply = server.request("POST", "/predictions/table", csv, {"Content-Type": "text/csv"})
+    assert reply.json == expected
     assert server.post("table", tensor("rows", "BYTES", [json.dumps(records)])).data == expected
 
 
@@ -94,3 +117,36 @@ def test_callers_are_joined_and_cut_along_the_batch_axis():
     assert batches.groups(values, axis=1, limit=4) == [[0, 2], [1], [3]]
     parts = batches.cut(batches.join([values[0], values[2]], 1), [3, 1], 1)
     assert [part.tolist() for part in parts] == [values[0].tolist(), values[2].tolist()]
+
+
+def echo(server, value):
+    return server.request("POST", "/predictions/loose.echo", {"x": value}, JSON)
+
+
+@pytest.mark.parametrize(
+    ("value", "output"),
+    [
+        ("123", ["123"]),
+        (1.5, [1.5]),
+        ([[1, 2]], [[1, 2]]),
+        ([[1], [2, 3]], ["[1]", "[2,3]"]),
+        ({"a": 1}, ['{"a":1}']),
+    ],
+)
+def test_with_no_hint_the_value_decides(server, value, output):
+    assert echo(server, value).json == {"output": output}
+
+
+def test_a_status_set_on_the_context_is_an_error(server):
+    reply = echo(server, "teapot")
+    assert (reply.status, reply.error) == (418, "teapot")
+
+
+def test_a_generator_is_closed_when_its_reader_leaves(server):
+    connection = http.client.HTTPConnection(server.http, timeout=60)
+    connection.request("POST", "/v2/models/loose.forever/generate_stream", "{}")
+    with connection.getresponse() as reply:
+        assert b"more" in reply.readline()
+        assert echo(server, "closed").json == {"output": [0]}
+    connection.close()
+    wait_for(lambda: echo(server, "closed").json == {"output": [1]}, "the generator to close")

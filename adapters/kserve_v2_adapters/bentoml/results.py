@@ -66,9 +66,11 @@ def _unhinted(value: Any) -> Array:
         return _objects([_file_bytes(value)])
     array = _numpy(value)
     if isinstance(value, int | float | list):
-        with suppress(ValueError, TypeError, RuntimeError):
+        try:
             array = np.array(value)
-            array = np.array(value, object) if array.dtype.kind in "SU" else array
+        except (ValueError, TypeError, RuntimeError):  # a list whose rows are uneven
+            array = _objects(array)
+        array = np.array(value, object) if array.dtype.kind in "SU" else array
     if not isinstance(array, np.ndarray | np.generic):
         return _objects([json_text(value)])
     array = np.atleast_1d(array)
