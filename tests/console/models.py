@@ -63,6 +63,14 @@ SOURCES = {
                 state["total"] = state.get("total", 0) + inputs["x"]
                 return {"total": state["total"]}
         """,
+    "noise": """
+        class Noise(Model):
+            inputs = [TensorSpec("size", "INT32", [1, 1])]
+            outputs = [TensorSpec("noise", "BYTES", [1])]
+
+            def predict(self, inputs, context):
+                return {"noise": np.array([bytes([255] * inputs["size"].item())], object)}
+        """,
     "anything": """
         class Anything(Model):
             def predict(self, inputs, context):

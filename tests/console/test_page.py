@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from urllib.parse import urlencode
 
+import numpy as np
 from playwright.sync_api import expect
 
 from console.models import HOSTILE, MARKUP, SOURCES
@@ -110,6 +111,34 @@ def test_files_fill_a_bytes_input(page, server, tmp_path):
     expect(send(page)).to_contain_text("[600, 14]")
     assert "[600,14]" in run_code(page, "curl", tmp_path)
     assert "size [600  14]" in run_code(page, "Python", tmp_path)
+
+
+def test_bytes_that_are_not_text_can_come_as_base64(page, server):
+    visit(page, server, "noise")
+    expect(send(page, "Error 400")).to_contain_text("Parameters and options")
+    page.get_by_text("Parameters and options", exact=True).click()
+    page.get_by_label("as base64").check()
+    expect(send(page)).to_contain_text('[{"b64": "/w=="}]')
+    assert "/w==" in run_code(page, "curl")
+
+
+def test_a_stream_can_be_stopped_and_read_with_no_grpc_port(page):
+    class Count(Model):
+        inputs = outputs = [TensorSpec("n", "INT32", [1])]
+
+        def predict(self, inputs, context):
+            for n in range(inputs["n"].item()):
+                yield {"n": np.array([n + 41])}
+
+    with Server({"count": Count()}, http_port=0, grpc_port=None) as server:
+        page.goto(f"http://127.0.0.1:{server.http_port}/ui#model=count")
+        assert '"data":[41]' in run_code(page, "Python")
+        page.get_by_label("Values of n").fill("1000000")
+        send(page, "Streaming")
+        expect(page.get_by_role("listitem")).to_have_count(200)
+        button(page, "Stop").click()
+        expect(page.get_by_role("status")).to_have_text("Stopped")
+        expect(page.get_by_role("listitem")).to_have_count(200)
 
 
 def test_a_csv_file_fills_a_table(page, server, tmp_path):

@@ -8,6 +8,7 @@ import { clipped, count, duration, shapeText } from "./format.js";
 
 const MOST_VALUES = 1000;
 const MOST_REPLIES = 200;
+const PAINT_MS = 100;
 
 const output = (name, facts, text) =>
   html("div", { class: "field" },
@@ -38,9 +39,7 @@ function plainOutputs(text) {
 }
 
 function streamedReply(text) {
-  const reply = parse(text);
-  if (reply.error) throw new Error(reply.error);
-  const parts = (reply.outputs ?? []).map((each) => [html("span", { class: "muted" }, `${each.name} `), clipped(tensorText(each)), " "]);
+  const parts = (parse(text).outputs ?? []).map((each) => [html("span", { class: "muted" }, `${each.name} `), clipped(tensorText(each)), " "]);
   return html("li", {}, parts);
 }
 
@@ -61,19 +60,34 @@ export function answerCard() {
     if (error.name === "AbortError") return setStatus("wait", "Stopped");
     setStatus("bad", error instanceof Refusal ? `Error ${error.status}` : "Error");
     body.append(notice("bad", error instanceof TypeError ? "The server cannot be reached." : clipped(error.message)));
+    if (/^output .*UTF-8/s.test(error.message)) {
+      body.append(notice("wait", "To see it here, choose base64 under Parameters and options."));
+    }
   }
 
   async function follow(reply) {
     const list = html("ol", { class: "replies mono", tabindex: 0 });
-    let replies = 0;
-    show(body, list);
-    for await (const bunch of events(reply)) {
-      for (const text of bunch) list.append(streamedReply(text));
-      replies += bunch.length;
+    let [replies, unpainted] = [0, []];
+    function paint() {
+      list.append(...unpainted.splice(0).map(streamedReply));
       while (list.children.length > MOST_REPLIES) list.firstChild.remove();
       list.start = replies - list.children.length + 1;
       list.scrollTop = list.scrollHeight;
-      setStatus("wait", "Streaming");
+    }
+
+    show(body, list);
+    setStatus("wait", "Streaming");
+    // Painting each reply as it came would let a fast model freeze the page.
+    const painter = setInterval(paint, PAINT_MS);
+    try {
+      for await (const text of events(reply)) {
+        if (text.startsWith('{"error"')) throw new Error(parse(text).error);
+        replies += 1;
+        if (unpainted.push(text) > MOST_REPLIES) unpainted.shift();
+      }
+    } finally {
+      clearInterval(painter);
+      paint();
     }
     return timing("Replies", count(replies));
   }

@@ -33,13 +33,13 @@ function errorIn(body) {
   }
 }
 
-/** The text of each server-sent event, in the bunches in which they arrive. */
+/** The text of each server-sent event. */
 export async function* events(reply) {
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   for (let part = await reader.read(); !part.done; part = await reader.read()) {
     const whole = (unfinished + part.value).split("\n\n");
     unfinished = whole.pop();
-    yield whole.map((event) => event.replace(/^data: /, ""));
+    yield* whole.map((event) => event.replace(/^data: /, ""));
   }
 }

@@ -39,7 +39,8 @@ function chart({ title, format, read, part }, points) {
   const now = points.at(-1)?.at;
   const span = Math.min(WINDOW_SECONDS, Math.max(LEAST_SECONDS, now - points[0]?.at || 0));
   const place = (at, value) => [WIDTH * (1 - (now - at) / span), HEIGHT * (1 - (0.9 * value) / (peak || 1))];
-  const line = (kind) => (stretch) => svg("path", { class: kind, d: `M${stretch.join("L")}h0` });
+  const line = (kind) => (stretch) =>
+    svg("path", { class: stretch.length > 1 ? kind : `${kind} lone`, d: `M${stretch.join("L")}h0` });
   const area = (stretch) => svg("path", { class: "area", d: `M${stretch.join("L")}V${HEIGHT}H${stretch[0][0]}Z` });
   const main = stretches(points, read, place);
   const hasPart = part && points.some((point) => part.read(point) > 0);

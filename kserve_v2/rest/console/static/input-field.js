@@ -22,7 +22,8 @@ export function inputField(sample, spec, takesFiles) {
   const fault = (text) => new Error(`input ${JSON.stringify(name)}: ${text}`);
   const title = html("strong", { class: "mono" }, name);
   const [included, includedLabel] = checkbox(title, sample.included);
-  const shapeBox = html("input", { class: "shape", value: shapeText(sample.shape), "aria-label": `Shape of ${name}` });
+  const shapeBox = html("input", { value: shapeText(sample.shape), "aria-label": `Shape of ${name}` });
+  const shapeLabel = html("label", { class: "check shape muted" }, "shape", shapeBox);
   const text = firstText(sample);
   const valuesBox = html("textarea", {
     rows: isBytes || text.length > 60 ? 2 : 1, spellcheck: "false", "aria-label": `Values of ${name}`, oninput: followValues,
@@ -65,7 +66,8 @@ export function inputField(sample, spec, takesFiles) {
 
   function read() {
     const files = picker?.files() ?? [];
-    valuesBox.hidden = shapeBox.hidden = !included.checked || files.length > 0;
+    valuesBox.hidden = shapeLabel.hidden = !included.checked || files.length > 0;
+    if (picker) picker.element.hidden = !included.checked;
     hint.textContent = "";
     if (!included.checked) return null;
     if (files.length) {
@@ -82,7 +84,7 @@ export function inputField(sample, spec, takesFiles) {
 
   const canOmit = !spec || spec.optional || !sample.included;
   const element = html("div", { class: "field" },
-    html("div", { class: "row" }, canOmit ? includedLabel : title, tag(datatype), shapeBox),
+    html("div", { class: "row" }, canOmit ? includedLabel : title, tag(datatype), shapeLabel),
     valuesBox, html("div", { class: "row" }, picker?.element, hint));
   return { element, read };
 }

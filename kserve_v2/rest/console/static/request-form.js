@@ -39,6 +39,12 @@ function inputAdder(add) {
     html("div", { class: "row" }, name, datatype, html("button", { type: "button", onclick }, "Add input")));
 }
 
+/** One matrix of numbers, or several columns. */
+function isTable(specs) {
+  if (specs.length === 1) return specs[0].datatype !== "BYTES" && specs[0].shape.length === 2;
+  return specs.length > 1 && specs.every(({ shape }) => shape[0] === -1 && shape.slice(1).every((size) => size === 1));
+}
+
 function readParameters(text) {
   try {
     const parameters = parse(text.trim() || "{}");
@@ -59,8 +65,7 @@ export function requestForm(model) {
   }
   model.sample.forEach(add);
 
-  const isTable = takesFiles && model.inputs.length > 0 && model.inputs.every((spec) => spec.shape.length <= 2);
-  const csvPicker = isTable ? filePicker("Use a CSV file", "CSV file", { accept: ".csv,.tsv,.txt" }) : null;
+  const csvPicker = takesFiles && isTable(model.inputs) ? filePicker("Use a CSV file", "CSV file", { accept: ".csv,.tsv,.txt" }) : null;
   const sequence = model.sequences ? sequenceFields() : null;
   const parametersBox = html("textarea", { rows: 1, placeholder: '{"name": "value"}', "aria-label": "Parameters" });
   const [base64, base64Label] = checkbox("Return bytes that are not text as base64", false);
