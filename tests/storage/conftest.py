@@ -48,7 +48,7 @@ def seaweed(tmp_path_factory):
     command += [f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
     command += ["-master.peers=none", "-master.volumeSizeLimitMB=16", "-volume.max=100"]
     command += ["-volume.minFreeSpace=0", *(f"-{name}={port}" for name, port in ports.items())]
-    # A new master would wait 15 seconds before it made a second volume.
+    # One volume for each bucket is enough; the default is seven.
     env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=env)
