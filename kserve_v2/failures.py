@@ -42,8 +42,12 @@ class _Allowance:
 _allowances = {logging.INFO: _Allowance(), logging.WARNING: _Allowance()}
 
 
-def report_failure(error: ServingError, headers: RawHeaders, own_id: str = "") -> str:
-    """Returns the id: the caller's header, or else the request's own id, or else a new one."""
+def report_failure(error: ServingError, headers: RawHeaders, own_id: str = "") -> tuple[str, str]:
+    """Returns the id, and the message for the caller.
+
+    The id is the caller's header, or else the request's own id, or else a new one. The message
+    names it where someone is likely to take it to the log: clients show little else of a reply.
+    """
     given = [value.decode("latin-1") for name, value in headers if name == b"x-request-id"]
     id = next(filter(_PLAIN_ID.fullmatch, [*given, own_id]), None) or secrets.token_hex(8)
     level = logging.INFO if error.status < 500 or error.status == 503 else logging.WARNING
@@ -59,4 +63,5 @@ def report_failure(error: ServingError, headers: RawHeaders, own_id: str = "") -
             error,
             extra=facts,
         )
-    return id
+    is_named = id in given or level == logging.WARNING
+    return id, f"{error} (request {id})" if is_named else str(error)

@@ -95,5 +95,6 @@ def raw_headers(metadata: Iterable[Any]) -> RawHeaders:
 
 def details_of(error: ServingError, rpc: Rpc) -> str:
     """It also logs the failure, and puts its id in the call's metadata."""
-    rpc.set_reply_headers({HEADER: report_failure(error, rpc.headers, rpc.request_id)})
-    return str(error).encode(errors="replace")[:_MOST_DETAIL_BYTES].decode(errors="ignore")
+    id, message = report_failure(error, rpc.headers, rpc.request_id)
+    rpc.set_reply_headers({HEADER: id})
+    return message.encode(errors="replace")[:_MOST_DETAIL_BYTES].decode(errors="ignore")

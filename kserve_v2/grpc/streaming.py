@@ -122,8 +122,8 @@ class _Stream:
         if isinstance(event, ServingError):
             if self._errors_end_it or is_bare:
                 raise event.copy()
-            report_failure(event, self._rpc.headers, caller.id)
-            message.error_message = str(event) or "the model refused the request"
+            _, text = report_failure(event, self._rpc.headers, caller.id)
+            message.error_message = text or "the model refused the request"
             message.infer_response.id, final = caller.id, True
         elif event.outputs is None and not caller.wants_end_mark:
             return True

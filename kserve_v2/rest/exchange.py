@@ -35,9 +35,9 @@ def error_reply(
     error: ServingError, headers: RawHeaders, own_id: str = ""
 ) -> tuple[int, bytes, list[bytes]]:
     """It also logs the failure."""
-    id = report_failure(error, headers, own_id)
+    id, message = report_failure(error, headers, own_id)
     lines = b"%b%bx-request-id: %b\r\n" % (_JSON, _ADVICE.get(error.status, b""), id.encode())
-    return error.status, lines, [orjson.dumps({"error": str(error), "request_id": id})]
+    return error.status, lines, [orjson.dumps({"error": message})]
 
 
 def extra_lines(response: InferResponse) -> bytes:

@@ -17,7 +17,7 @@ from kserve_v2.rest.routing import read_body, route_path
 from kserve_v2.service import Service
 
 
-class HttpCall(Conversation):
+class _HttpCall(Conversation):
     """The body goes in as the input `body`, and the output `body` comes back."""
 
     body_bytes: bytes
@@ -59,10 +59,14 @@ class ModelRoutes:
         if (model := allowed.get(scope["method"])) is None:
             headers = {"allow": ", ".join(allowed)} if allowed else None
             raise HTTPException(405 if allowed else 404, headers=headers)
-        request = Request(scope, receive)
-        call = HttpCall(self._service, request, model.name, model.version)
-        call.body_bytes = await read_body(request, self._service, bytes)
+        call = await pass_unread(self._service, Request(scope, receive), model.name, model.version)
         await call(scope, receive, send)
+
+
+async def pass_unread(service: Service, request: Request, name: str, version: str) -> Conversation:
+    call = _HttpCall(service, request, name, version)
+    call.body_bytes = await read_body(request, service, bytes)
+    return call
 
 
 @lru_cache(1024)

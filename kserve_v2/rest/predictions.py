@@ -8,7 +8,7 @@ from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.rest import schemas
 from kserve_v2.rest.conversation import Conversation
-from kserve_v2.rest.model_routes import HttpCall
+from kserve_v2.rest.model_routes import pass_unread
 from kserve_v2.rest.plain_outputs import dumps, nested
 from kserve_v2.rest.routing import Routes, json_reply, model_of, read_body
 from kserve_v2.rest.uploaded_inputs import from_body
@@ -38,6 +38,9 @@ def add_prediction_routes(routes: Routes, service: Service) -> None:
     @routes.add("GET", "/ping", schemas.Alive)
     async def ping(request: Request) -> Response:
         """200 if the server is ready, and 503 if not."""
+        for model in () if service.access else service.catalog:  # No key guards this route.
+            if ("GET", "/ping") in model.description.http_routes:
+                return await pass_unread(service, request, model.name, model.version)
         if await service.is_ready():
             return json_reply({"status": "Healthy"})
         return json_reply({"status": "Unhealthy", "error": "the server is not ready"}, 503)
@@ -47,9 +50,7 @@ def add_prediction_routes(routes: Routes, service: Service) -> None:
         name, version = model_of(request)
         model = service.catalog.find(name, version)
         if model.description.reads_predictions:
-            call = HttpCall(service, request, name, version)
-            call.body_bytes = await read_body(request, service, bytes)
-            return call
+            return await pass_unread(service, request, name, version)
         content_type = request.headers.get("content-type", "")
         parse = partial(from_body, content_type=content_type, signature=model.signature)
         prediction = _Prediction(service, request, name, version)

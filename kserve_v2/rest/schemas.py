@@ -11,7 +11,6 @@ Parameters = dict[str, str | bool | int | float | None]
 
 class Error(BaseModel):
     error: str
-    request_id: str | None = None
 
 
 class Live(BaseModel):
