@@ -6,6 +6,7 @@ so the two never fight for the GIL.
 """
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -32,6 +33,7 @@ _OPEN_INVITATIONS = 128  # calls that the core may hand over before the loop ask
 _EVENTS_A_TURN = 256
 # To watch for a caller's leaving costs an event, so only calls that outlast this are watched.
 _WATCH_AFTER = 0.005
+_HOLD_SECONDS = 0.1
 _NO_DEADLINE = 1e10
 _TIMEOUT, _SHUTDOWN = cygrpc.CompletionType.queue_timeout, cygrpc.CompletionType.queue_shutdown
 _OK = cygrpc.StatusCode.ok
@@ -211,6 +213,8 @@ class QueueEngine:
         self._calls: set[_Call] = set()
         self._young: set[_Call] = set()  # those that came since the last look
         self._look_due = False
+        self._last_look = -math.inf
+        self._held: list[_Call] | None = None
         # A message's progress cannot be seen, so it gets the time of many silences.
         self._slow_uploads = SlowUploads(
             options.max_upload_bytes,
@@ -234,9 +238,21 @@ class QueueEngine:
 
     async def stop(self, grace: float) -> None:
         ended: asyncio.Future[Any] = self._loop.create_future()
-        self.stopping.set_result(None)
-        self._server.shutdown(self._queue, ended.set_result)
+        # The core cancels calls that cross its notice of shutdown on the way. So we hold new calls
+        # for a moment on each side of it: a caller who waits for one sends no other.
+        is_busy = self._look_due or time.monotonic() - self._last_look < 1
+        pause = min(_HOLD_SECONDS, grace) if is_busy else 0
+        self._held = []
         try:
+            try:
+                await asyncio.sleep(pause)
+            finally:
+                self.stopping.set_result(None)
+                self._server.shutdown(self._queue, ended.set_result)
+            await asyncio.sleep(pause)
+            held, self._held = self._held, None
+            for call in held:
+                call.begin_unary()
             await asyncio.wait([ended], timeout=grace)
         finally:
             if not ended.done():
@@ -284,7 +300,10 @@ class QueueEngine:
         if path in self.methods.unary:
             call = _Call(self, event, path)
             self._calls.add(call)
-            call.begin_unary()
+            if self._held is None:
+                call.begin_unary()
+            else:
+                self._held.append(call)
             if not self._look_due:
                 self._look_due = True
                 self._loop.call_later(_WATCH_AFTER, self._watch_older_calls)
@@ -296,6 +315,7 @@ class QueueEngine:
             _Call(self, event, "").finish(Unsupported(f"there is no method {name}"))
 
     def _watch_older_calls(self) -> None:
+        self._last_look = time.monotonic()
         for call in self._young & self._calls:
             call.watch()
             if call.awaits_message:

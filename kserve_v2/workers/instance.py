@@ -155,7 +155,9 @@ class Instance:
         self._fail_all(Unavailable(f"model {self._name} is being unloaded"))
         try:
             self._work.send_no_more()
-            await asyncio.wait([self._host.ended], timeout=_UNLOAD_GRACE)
+            await asyncio.wait([self._host.ended], timeout=_CANCEL_GRACE)
+            if not self.busy:  # A model that is stuck in a call will never get to unload.
+                await asyncio.wait([self._host.ended], timeout=_UNLOAD_GRACE)
         finally:
             await self._tear_down()
 

@@ -71,7 +71,6 @@ def test_the_exit_timeout_ends_a_call_that_runs_on(models, tmp_path, engine):
             wait_for((tmp_path / "gate.reached").exists)
             server.process.terminate()
             assert call.result().status == 503
-        (tmp_path / "gate").touch()
         assert server.process.wait(40) == 0
 
 
