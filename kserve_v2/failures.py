@@ -46,7 +46,7 @@ def report_failure(error: ServingError, headers: RawHeaders, own_id: str = "") -
     """Returns the id, and the message for the caller.
 
     The id is the caller's header, or else the request's own id, or else a new one. The message
-    names it where someone is likely to take it to the log: clients show little else of a reply.
+    names only the first: other callers may compare it with what their model raised.
     """
     given = [value.decode("latin-1") for name, value in headers if name == b"x-request-id"]
     id = next(filter(_PLAIN_ID.fullmatch, [*given, own_id]), None) or secrets.token_hex(8)
@@ -63,5 +63,4 @@ def report_failure(error: ServingError, headers: RawHeaders, own_id: str = "") -
             error,
             extra=facts,
         )
-    is_named = id in given or level == logging.WARNING
-    return id, f"{error} (request {id})" if is_named else str(error)
+    return id, f"{error} (request {id})" if id in given else str(error)

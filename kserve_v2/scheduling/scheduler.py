@@ -65,9 +65,7 @@ class Scheduler:
         return "" if self.pool.can_serve else self.pool.failure or "its worker has died or hangs"
 
     async def stop(self) -> None:
-        error = Unavailable(f"model {self._name} is being unloaded")
-        for job in self._queued_jobs() + [part.job for each in self._reruns for part in each]:
-            job.fail(error)
+        self.fail_waiting(Unavailable(f"model {self._name} is being unloaded"))
         self._delay_alarm.clear()
         self._expiry_alarm.clear()
         await self.pool.stop()
@@ -133,6 +131,10 @@ class Scheduler:
             self.stats.cancelled += 1
         elif error:
             self.stats.count_failure(BACKEND if job.started else REJECTED, now - job.arrived)
+
+    def fail_waiting(self, error: ServingError) -> None:
+        for job in self._queued_jobs() + [part.job for each in self._reruns for part in each]:
+            job.fail(error)
 
     def instances_changed(self) -> None:
         self._dispatch()

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from dataclasses import replace
+from itertools import count
 from time import monotonic
 
-from kserve_v2.protocol.errors import LoadError, quoted
+from kserve_v2.protocol.errors import LoadError, Unavailable, quoted
 from kserve_v2.source import ModelSource
 from kserve_v2.workers.description import Description
 from kserve_v2.workers.errands import Desk
@@ -15,6 +16,7 @@ from kserve_v2.workers.tasks import Owner
 log = logging.getLogger("kserve_v2")
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 30.0
+_ATTEMPTS_WAITED_FOR = 3
 _STEADY_SECONDS = 30.0  # a worker that lived this long was not in a crash loop
 
 
@@ -88,7 +90,7 @@ class Pool:
             log.error("a worker of model %s %s; starting another", name, how)
             if instance.has_answered or monotonic() - born > _STEADY_SECONDS:
                 backoff = 0.0
-            while True:
+            for attempt in count(1):
                 await asyncio.sleep(backoff)
                 backoff = min(max(2 * backoff, _FIRST_BACKOFF), _LONGEST_BACKOFF)
                 self.restarts += 1
@@ -98,6 +100,8 @@ class Pool:
                 except (LoadError, OSError) as error:
                     self.failure = str(error)
                     log.error("model %s failed to load again: %s", name, error)
+                    if attempt >= _ATTEMPTS_WAITED_FOR and not self.can_serve:
+                        owner.fail_waiting(Unavailable(f"model {name} is not ready: {error}"))
             self.failure = ""
             instance.owner = owner
             owner.instances_changed()

@@ -57,7 +57,8 @@ def test_a_crash_loop_is_unready_until_it_ends(server, caller, root):
     assert control(server, "fragile").status == 200
     needed.unlink()
     caller.ask("fragile", [[-2]])
-    wait_for(lambda: caller.ask("fragile", [[1]]).status == 503)
+    queued = caller.ask("fragile", [[1]])
+    assert (queued.status, "not ready" in queued.error) == (503, True)
     assert server.get("/v2/health/ready").status == 503
     assert caller.ask("bystander", [[1]])["y"] == [2]
     needed.touch()
