@@ -37,6 +37,8 @@ class MergedCall(Call):
             self.built_requests()
             super().returned(error)
         else:
+            for request in self.requests:  # Another thread built them just as it answered.
+                self.cancel(request)
             packed, blobs = self._answer
             self._place.link.send(((), (self.id, None), packed), blobs)
 

@@ -44,6 +44,7 @@ class Runner:
         self._admitting = threading.Lock()
         self._next_ticket = 0
         self._cancelled_early: set[int] = set()
+        self._merged: dict[Call, range] = {}  # those running, with their tickets
 
     def run(self, on_server_gone: Callable[[], None] = lambda: None) -> None:
         def server_gone() -> None:
@@ -159,9 +160,11 @@ class Runner:
             with self._admitting:
                 call.admit(entries, blobs)
                 self._next_ticket = call_id + count
+                if type(call) is MergedCall:
+                    self._merged[call] = range(call_id, self._next_ticket)
                 for ticket in [t for t in self._cancelled_early if t < self._next_ticket]:
                     self._cancelled_early.remove(ticket)
-                    if request := self._open.get(ticket):
+                    if request := self._find(ticket):
                         call.cancel(request)
             start(call)
             del call, entries, blobs  # An idle worker should not hold its last inputs.
@@ -179,6 +182,8 @@ class Runner:
             call.returned(error)
         else:
             call.returned(None)
+        finally:
+            self._merged.pop(call, None)
 
     async def _execute_async(self, call: Call) -> None:
         import asyncio
@@ -214,11 +219,17 @@ class Runner:
 
     def _cancel(self, ticket: int) -> None:
         with self._admitting:
-            request = self._open.get(ticket)
+            request = self._find(ticket)
             if ticket >= self._next_ticket:
                 self._cancelled_early.add(ticket)
         if request:
             request.call.cancel(request)
+
+    def _find(self, ticket: int) -> OpenRequest | None:
+        for call, tickets in self._merged.copy().items():
+            if ticket in tickets and isinstance(call, MergedCall):
+                call.built_requests()  # Its model may look at them later.
+        return self._open.get(ticket)
 
     def _report_ready(self) -> None:
         try:

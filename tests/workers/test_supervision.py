@@ -1,3 +1,5 @@
+import http.client
+import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +22,15 @@ class Sleeps(Model):
     async def predict(self, inputs, context):
         await asyncio.sleep(int(inputs["x"][0, 0]))
         return {"pid": [os.getpid()]}
+"""
+LOOKS_LATE = """
+    def report_ready(self):
+        return True
+
+    def predict(self, inputs, context):
+        pass_gate(context)
+        (self.path / "seen").write_text(str([each.cancelled for each in context.requests]))
+        return {"y": inputs["x"]}
 """
 HOLDS_THE_GIL = """
 import ctypes, subprocess, sys
@@ -48,6 +59,7 @@ def server(root):
     write_model(root / "thread", GATED, 'timeout_ms = 1500\nisolation = "thread"')
     write_model(root / "sleeps", SLEEPS, "timeout_ms = 1500")
     (write_model(root / "fragile", GATED + NEEDS_A_FILE) / "needed").touch()
+    write_model(root / "looks-late", GATED + LOOKS_LATE)
     with serve(root) as running:
         yield running
 
@@ -111,6 +123,22 @@ def test_a_hung_worker_is_replaced(server, tmp_path):
         assert model.call.result().status == 504
         assert "timeout_ms" in model.call.result().error
         assert pid_of(server, "hangs") != model.pid
+
+
+def test_a_batched_model_sees_a_cancellation_that_came_before_it_looked(server, root, tmp_path):
+    gate, seen = tmp_path / "gate", root / "looks-late/seen"
+    caller = http.client.HTTPConnection(server.http)
+    body = {"inputs": [rows(1)], "parameters": {"gate": str(gate)}}
+    caller.request("POST", "/v2/models/looks-late/infer", json.dumps(body))
+    wait_for(gate.with_suffix(".reached").exists)
+    caller.close()
+    labels = {"model": "looks-late", "outcome": "cancelled"}
+    wait_for(lambda: server.metric("kserve_v2_requests_total", **labels))
+    # The probe follows the cancellation on one socket, so the worker has heard by its answer.
+    assert server.get("/v2/models/looks-late/ready").status == 200
+    gate.touch()
+    assert wait_for(lambda: seen.exists() and seen.read_text()) == "[True]"
+    assert server.post("looks-late", rows(7), outputs=[{"name": "y"}]).data == {"y": [7]}
 
 
 def test_an_async_call_is_cancelled_instead(server):
