@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 from calls import Call, Failed, check
 from servers import LOAD_CORE, Started
 
 GRPC_PREFIX = struct.Struct(">BI")  # not compressed; the message's length
 WARM_UP_SECONDS = 0.4
 ENOUGH_REPLIES = 16
+# A virtual machine's host may take the cores away. Past this share of the time, we measure again.
+QUIET_HOST, MOST_ATTEMPTS = 0.05, 3
 
 
 @dataclass
@@ -73,14 +76,21 @@ def measure(
     rate, call, size = max(trials, key=lambda trial: trial[0])
     # A very slow server gets longer, so that its rate rests on more than a few replies.
     seconds = max(seconds, ENOUGH_REPLIES / max(rate, 4))
-    cpu = server.cpu_seconds()
-    load = h2load(server, call, size, connections, seconds)
-    cpu = server.cpu_seconds() - cpu
-    check(server, call, expected)
+    attempts = []
+    for _ in range(MOST_ATTEMPTS):
+        cpu, stolen = server.cpu_seconds(), psutil.cpu_times().steal
+        load = h2load(server, call, size, connections, seconds)
+        stolen = (psutil.cpu_times().steal - stolen) / seconds
+        attempts.append((stolen, load, server.cpu_seconds() - cpu))
+        check(server, call, expected)
+        if stolen <= QUIET_HOST:
+            break
+    stolen, load, cpu = min(attempts, key=lambda attempt: attempt[0])
     if not load.requests:
         raise Failed(f"no reply in {seconds} s")
     return vars(load) | {
         "model": call.model,
+        "stolen": stolen,
         "cpu_us": cpu / load.requests * 1e6,
         "memory_mb": server.megabytes(),
         "ready_s": server.seconds_to_ready,

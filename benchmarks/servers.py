@@ -35,6 +35,9 @@ class Started:
     def family(self) -> list[psutil.Process]:
         return [self.process, *self.process.children(recursive=True)]
 
+    def has_crashed(self) -> bool:
+        return not self.process.is_running() or self.process.status() == psutil.STATUS_ZOMBIE
+
     def cpu_seconds(self) -> float:
         return sum(sum(each.cpu_times()[:2]) for each in self.family())
 
@@ -80,15 +83,18 @@ def started(
             stdout=log,
             stderr=log,
         )
+        children: list[psutil.Process] = []
         try:
             while not (all(is_ready(ports[0], name) for name in models) and _listens(ports[1])):
                 if process.poll() is not None or time.monotonic() - began > 180:
                     log.seek(0)
                     raise SystemExit(f"{' '.join(command)} did not start:\n{log.read()}")
                 time.sleep(0.03)
-            yield Started(*ports, models, psutil.Process(process.pid), time.monotonic() - began)
+            running = Started(*ports, models, psutil.Process(process.pid), time.monotonic() - began)
+            children = running.family()[1:]
+            yield running
         finally:
-            _stop(process)
+            _stop(process, children)
 
 
 def free_ports(count: int) -> list[int]:
@@ -112,11 +118,10 @@ def _listens(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Leaves no child behind to take CPU from the next server."""
-    if process.poll() is not None:
-        return
-    children = psutil.Process(process.pid).children(recursive=True)
+def _stop(process: subprocess.Popen[bytes], children: list[psutil.Process]) -> None:
+    """Leaves no child behind to take CPU from the next server, even if this one crashed."""
+    if process.poll() is None:
+        children = children + psutil.Process(process.pid).children(recursive=True)
     process.terminate()
     with suppress(subprocess.TimeoutExpired):
         process.wait(4)

@@ -10,7 +10,7 @@ from calls import Call, Failed, encode, send
 from deployments import OURS_AS_TRITON, serving
 from load import measure
 from models.functions import FUNCTIONS, IMAGE
-from options import OURS, SERVERS, Options
+from options import OURS, SERVERS, Options, progress
 from servers import Started
 from tables import Record, distinct, matching, median, table
 
@@ -51,6 +51,7 @@ TRITON_LAYOUT = {
     ),
 }
 ROWS = MAIN | INPUTS | OUTPUTS | TRITON_LAYOUT
+MOST_CRASHES = 2
 DETAILS = {
     "p50_ms": "p50, ms",
     "p99_ms": "p99, ms",
@@ -87,10 +88,17 @@ def run(names: list[str], options: Options) -> Iterator[Record]:
                 continue
             command = OURS_AS_TRITON if triton_layout and server == OURS else server
             for batching, group in _starts(server, rows).items():
-                with serving(command, model, options, batching) as running:
-                    for name in group:
-                        figures = _measure(running, server, ROWS[name], options.seconds)
-                        yield {"row": name, "server": server, "round": turn} | figures
+                crashes = 0
+                while group:
+                    with serving(command, model, options, batching) as running:
+                        while group:
+                            figures = _measure(running, server, ROWS[group[0]], options.seconds)
+                            # Triton now and then dies when h2load hangs up on its gRPC calls.
+                            if server != OURS and running.has_crashed() and crashes < MOST_CRASHES:
+                                progress(f"{SERVERS[server]} crashed, and starts again")
+                                crashes += 1
+                                break
+                            yield {"row": group.pop(0), "server": server, "round": turn} | figures
 
 
 def _starts(server: str, rows: list[str]) -> dict[bool, list[str]]:
