@@ -31,6 +31,8 @@ from kserve_v2.protocol.tensors import (
 # A packed field of floats is a key, a length, and then the same bytes as an array.
 _PACKED_KEY = {Datatype.FP32: b"\x32", Datatype.FP64: b"\x3a"}
 _RAW_KEY = 7 << 3 | 2
+_RAW_OUTPUT_KEY = bytes([6 << 3 | 2])
+_WORTH_A_VIEW = 1 << 14
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 _MOST_FIELDS = 4 * MAX_TENSORS
 _WIRE_DTYPE = {
@@ -67,6 +69,8 @@ def split_raw(payload: bytes) -> tuple[bytes, list[memoryview]]:
 
 
 def _read_varint(payload: bytes, start: int) -> tuple[int, int]:
+    if start < len(payload) and payload[start] < 128:
+        return payload[start], start + 1
     value = 0
     for index, byte in enumerate(payload[start : start + 10]):
         value |= (byte & 127) << 7 * index
@@ -180,6 +184,22 @@ def _from_typed(name: str, datatype: Datatype, shape: tuple[int, ...], contents:
 
 def encode_response(response: InferResponse, typed: bool, message: Any) -> None:
     """Fill in a ModelInferResponse. It is all raw if any output has no typed form."""
+    message.raw_output_contents.extend(map(bytes, _encode_all_but_raw(response, typed, message)))
+
+
+def serialize_response(response: InferResponse, typed: bool, message: Any) -> bytes:
+    """The same, as bytes. Raw contents are copied once, where protobuf would take three copies."""
+    contents = _encode_all_but_raw(response, typed, message)
+    pieces = [message.SerializeToString()]
+    for raw in contents:
+        pieces += _RAW_OUTPUT_KEY, _varint(len(raw)), raw
+    return b"".join(pieces)
+
+
+def _encode_all_but_raw(
+    response: InferResponse, typed: bool, message: Any
+) -> list[bytes | memoryview]:
+    raw: list[bytes | memoryview] = []
     message.model_name = response.model_name
     message.model_version = response.model_version
     message.id = response.id
@@ -196,15 +216,17 @@ def encode_response(response: InferResponse, typed: bool, message: Any) -> None:
                 entry.shape[:] = declared
             write_parameters(parameters, entry.parameters)
             if REGION in entry.parameters:
-                message.raw_output_contents.extend(() if typed else (b"",))
+                raw += () if typed else (b"",)
                 continue
         if not typed:
-            message.raw_output_contents.append(to_raw(array))
+            worth_a_view = array.nbytes > _WORTH_A_VIEW and not array.dtype.hasobject
+            raw.append(array.ravel().view(np.uint8).data if worth_a_view else to_raw(array))
         elif datatype in _PACKED_KEY:
             head = _PACKED_KEY[datatype] + _varint(array.nbytes)
             entry.contents.MergeFromString(head + array.tobytes())
         else:
             getattr(entry.contents, str(datatype.grpc_field)).extend(array.ravel().tolist())
+    return raw
 
 
 def write_parameters(parameters: Parameters, target: Any) -> None:
@@ -219,7 +241,7 @@ def write_parameters(parameters: Parameters, target: Any) -> None:
 
 
 def _varint(value: int) -> bytes:
-    encoded = bytearray()
+    encoded = []
     while value > 127:
         encoded.append(value & 127 | 128)
         value >>= 7

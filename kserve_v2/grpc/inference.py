@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
 
-from kserve_v2.grpc.codec import decode_request, encode_response, split_raw
+from kserve_v2.grpc.codec import decode_request, serialize_response, split_raw
 from kserve_v2.grpc.engine import Rpc
 from kserve_v2.protocol.errors import InvalidRequest, ServingError
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse
@@ -50,11 +50,10 @@ class _UnaryCaller(GrpcCaller):
     finish: Callable[[bytes | ServingError], None]
 
     def on_response(self, response: InferResponse) -> None:
-        message = ModelInferResponse()
-        encode_response(response, self.typed, message)
+        reply = serialize_response(response, self.typed, ModelInferResponse())
         if response.headers:
             self._rpc.set_reply_headers(response.headers)
-        self.finish(message.SerializeToString())
+        self.finish(reply)
 
     def on_error(self, error: ServingError) -> None:
         self.finish(error)

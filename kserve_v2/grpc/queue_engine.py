@@ -221,7 +221,7 @@ class QueueEngine:
             options.max_grpc_request_bytes or options.max_request_bytes,
             5 * options.read_timeout_secs,
         )
-        self._may_wait = threading.Semaphore(1)
+        self._may_wait = threading.Lock()  # held while the loop takes events
         self._closed: asyncio.Future[None] = self._loop.create_future()
 
     def bind(self, address: str, credentials: Any = None) -> int:
@@ -270,6 +270,8 @@ class QueueEngine:
     def _wait_for_events(self) -> None:
         while self._may_wait.acquire() and not self._closed.done():
             event = self._queue.poll()
+            while event.tag is _ignore:  # not worth waking the loop for
+                event = self._queue.poll()
             if self._loop.is_closed():
                 return
             self._loop.call_soon_threadsafe(self._take_events, event)

@@ -9,7 +9,7 @@ from tritonclient.grpc import service_pb2
 
 from grpc_wire.calls import raw_request, typed_request
 from kserve_v2 import InvalidRequest
-from kserve_v2.grpc.codec import decode_request, encode_response, split_raw
+from kserve_v2.grpc.codec import decode_request, encode_response, serialize_response, split_raw
 from kserve_v2.grpc.inference import ModelInferRequest, ModelInferResponse, parse
 from kserve_v2.protocol.messages import InferResponse
 from protocol.samples import DTYPES, TYPED_FIELDS, assert_same, extremes, raw_bytes, tensors
@@ -20,8 +20,9 @@ def decode(payload):
 
 
 def encode(array, typed):
-    message = ModelInferResponse()
-    encode_response(InferResponse({"x": array}, {}, {}), typed, message)
+    response, message = InferResponse({"x": array}, {}, {}), ModelInferResponse()
+    encode_response(response, typed, message)
+    assert serialize_response(response, typed, ModelInferResponse()) == message.SerializeToString()
     return service_pb2.ModelInferResponse.FromString(message.SerializeToString())
 
 
@@ -34,6 +35,13 @@ def test_raw_keeps_every_bit(datatype, data):
     reply = encode(array, typed=False)
     assert reply.raw_output_contents == [raw_bytes(array)]
     assert (reply.outputs[0].datatype, reply.outputs[0].shape) == (datatype, list(array.shape))
+
+
+@pytest.mark.parametrize("datatype", DTYPES)
+def test_a_large_raw_output_is_row_major_however_it_lies(datatype):
+    array = np.tile(extremes(datatype).ravel(), (3, 10_000))
+    for view in (array, array.T, array[:, ::2], array[0, ::-1], array[0, ::2]):
+        assert encode(view, typed=False).raw_output_contents == [raw_bytes(view)]
 
 
 @pytest.mark.parametrize("datatype", TYPED_FIELDS)
