@@ -103,7 +103,9 @@ class Instance:
             self._tasks[ticket] = task
             call.rows.append(task.rows or 1)
         blobs: list[Array] = []
-        work = pack_tasks(tasks, self.description.takes_merged and tasks[0].rows > 0, blobs)
+        first = tasks[0].request
+        merge = self.description.takes_merged and not (first.streaming or first.http)
+        work = pack_tasks(tasks, merge, blobs)
         self._next_ticket += len(tasks)
         self._calls[call.id] = call
         self.busy += 1
@@ -234,7 +236,7 @@ class Instance:
             if task := self._tasks.pop(ticket, None):
                 task.call, own = None, {}
                 for name in task.request.outputs or outputs:
-                    own[name] = outputs[name][start:stop]
+                    own[name] = outputs[name][start:stop] if call.size > 1 else outputs[name]
                 task.respond(InferResponse(own, {}, {}, True, seconds))
 
     def _release(self, ticket: int) -> Task | None:

@@ -27,7 +27,8 @@ class MergedCall(Call):
         if self.requests or type(result) is not dict:
             return deliver(result, self.built_requests())
         tensors = conform_outputs(self._signature, result, self.outputs)
-        check_rows(tensors, self._rows)
+        if self._rows:
+            check_rows(tensors, self._rows)
         blobs: list[Array] = []
         self._answer = pack(tensors, blobs), blobs
         return None
@@ -49,7 +50,8 @@ class MergedCall(Call):
                 super().admit(marshal.loads(entries), [])
                 for request in self.requests:
                     request.inputs = {
-                        name: each[request.rows] for name, each in self._inputs.items()
+                        name: each[request.rows] if self._rows else each
+                        for name, each in self._inputs.items()
                     }
                     if self._answer:  # A model kept its context, and looks at it late.
                         self._abandon(request)
