@@ -48,6 +48,8 @@ class ModelSource:
     notes: tuple[str, ...] = ()
     reload_unchanged: bool = True  # whether a load call reloads it even if no file has changed
     instance_index: int = 0  # set for each worker
+    # It orders a model's versions before their names do. The last answers when none is named.
+    rank: tuple[int, ...] = ()
 
     @property
     def in_thread(self) -> bool:

@@ -162,7 +162,7 @@ class Finder:
 
 def _joined(name: str, one: Found, other: Found) -> Found:
     """Some layouts keep a model's versions in folders of their own."""
-    sources = sorted(one.sources + other.sources, key=lambda source: _order(source.version))
+    sources = sorted(one.sources + other.sources, key=_order)
     if error := one.error or other.error:
         return Found(one.place, error=error)
     if len({source.version for source in sources}) < len(sources):
@@ -171,10 +171,11 @@ def _joined(name: str, one: Found, other: Found) -> Found:
     return Found(one.place, sources)
 
 
-def _order(version: str) -> tuple[bool, bool, int, str]:
+def _order(source: ModelSource) -> tuple[tuple[int, ...], bool, bool, int, str]:
     """A model with no version is the default, and so comes last."""
+    version = source.version
     is_number = version.isascii() and version.isdigit()
-    return not version, not is_number, int(version) if is_number else 0, version
+    return source.rank, not version, not is_number, int(version) if is_number else 0, version
 
 
 @contextmanager

@@ -177,6 +177,18 @@ def test_results_and_errors(server):
     assert (unfit.status, "fit in JSON" in unfit.error) == (500, True)
 
 
+@pytest.mark.parametrize(("pinned", "answers"), [(None, b"10.0"), ("9.0", b"9.0")])
+def test_the_default_version_is_the_pinned_one_or_the_highest(tmp_path, pinned, answers):
+    versions = ("9.0", "10.0", "9.5")
+    for version in versions:
+        archive(tmp_path / "store" / version, "versions", VERSION_HANDLER, version=version)
+    models = {"versions": {each: {"defaultVersion": each == pinned} for each in versions}}
+    (tmp_path / "store/config.properties").write_text(f"models={json.dumps(models)}\n")
+    with serve(tmp_path / "store") as server:
+        assert predict(server, "versions").body == answers
+        assert predict(server, "versions/9.5").body == b"9.5"
+
+
 def test_versions_are_the_manifests(server):
     assert predict(server, "versions/1.0").body == b"1.0"
     assert predict(server, "versions").body == b"2.0"

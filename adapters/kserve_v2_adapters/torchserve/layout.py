@@ -96,6 +96,9 @@ def _source(model: Path, place: Path, manifest: Values) -> ModelSource:
     if requirements := about.get("requirementsFile"):
         notes.append(f"{requirements!r} is not installed for you; pip install what it lists")
     options = {"manifest": manifest, "model_yaml_config": own}
+    notes += ignored
+    is_default = shared.get("defaultVersion") in (True, "true")
+    rank = (int(is_default), *map(int, re.findall(r"[0-9]{1,18}", version)))
     return ModelSource(
-        name, version, _ADAPTER, model, (place,), settings, options, notes=(*notes, *ignored)
+        name, version, _ADAPTER, model, (place,), settings, options, notes=tuple(notes), rank=rank
     )
