@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t kserve-v2:0.1.0 .
 FROM python:3.11-slim-bookworm AS build
-ARG EXTRAS=lightgbm,mlflow,onnx,sklearn,xgboost
+ARG EXTRAS=lightgbm,mlflow,onnx,otel,s3,sklearn,xgboost
 # For the torch and huggingface extras: the address of PyTorch's index of CPU wheels.
 ARG TORCH_INDEX=
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1
