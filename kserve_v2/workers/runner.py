@@ -1,5 +1,6 @@
 """A worker's life: load the model, run the calls that arrive, unload it."""
 
+import gc
 import inspect
 import logging
 import threading
@@ -83,6 +84,10 @@ class Runner:
         self._place = Workplace(
             self._link, description, self._line, source.dialect, open=self._open
         )
+        if not source.in_thread:
+            # A full collection walks a framework's every object, and a call would wait for it.
+            gc.collect()
+            gc.freeze()
         self._link.send(*description.to_plain())
         return True
 
@@ -101,6 +106,8 @@ class Runner:
             call.wait()
 
     def _unload(self) -> None:
+        if not self._source.in_thread:
+            gc.unfreeze()
         try:
             self._invoke(self._model.unload)
         except Exception:

@@ -32,6 +32,23 @@ LOOKS_LATE = """
         (self.path / "seen").write_text(str([each.cancelled for each in context.requests]))
         return {"y": inputs["x"]}
 """
+COLLECTS = """
+import gc, weakref
+
+class Knot:
+    def __init__(self):
+        self.itself = self
+
+class Collects(Model):
+    def load(self):
+        self.kept, self.dropped = Knot(), weakref.ref(Knot())
+
+    def predict(self, inputs, context):
+        later = weakref.ref(Knot())
+        gc.collect()
+        walked = any(each is self.kept for each in gc.get_objects())
+        return {"walked": [walked], "freed": [self.dropped() is None, later() is None]}
+"""
 HOLDS_THE_GIL = """
 import ctypes, subprocess, sys
 
@@ -60,6 +77,7 @@ def server(root):
     write_model(root / "sleeps", SLEEPS, "timeout_ms = 1500")
     (write_model(root / "fragile", GATED + NEEDS_A_FILE) / "needed").touch()
     write_model(root / "looks-late", GATED + LOOKS_LATE)
+    write_model(root / "collects", COLLECTS)
     with serve(root) as running:
         yield running
 
@@ -82,6 +100,10 @@ def test_a_worker_that_dies_is_replaced(server, value, how):
     assert how in reply.error
     assert pid_of(server, "victim") != victim
     assert pid_of(server, "bystander") == bystander
+
+
+def test_collections_skip_what_a_model_loaded_and_still_free_its_garbage(server):
+    assert server.post("collects", rows(0)).data == {"walked": [False], "freed": [True, True]}
 
 
 def test_queued_requests_wait_for_the_replacement(server, tmp_path):
