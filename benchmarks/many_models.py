@@ -1,7 +1,8 @@
 """What 50 idle models cost the one that is busy, and the memory that each takes."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -16,19 +17,31 @@ from throughput import call_for, sample
 OTHERS = 50
 ROWS = {"others-process": "process", "others-thread": "thread"}
 ALONE = "alone"
+TURNS_A_ROUND = 10
 
 
 def run(names: list[str], options: Options) -> Iterator[Record]:
     if OURS not in options.servers:
         return
     call, expected = call_for("small", "small", "json"), sample("small")[1]
-    for turn, name in product(range(options.rounds), [ALONE, *names]):
-        with serving_ours(partial(_write, ROWS.get(name)), options) as running:
+    writers = {name: partial(_write, ROWS.get(name)) for name in [ALONE, *names]}
+    # One at a time, as servers that run together split the pages that they share.
+    footprints = {name: _footprint(write, options) for name, write in writers.items()}
+    # Together and in short turns, as the machine drifts by more than the effect.
+    with ExitStack() as stack:
+        servers = {n: stack.enter_context(serving_ours(w, options)) for n, w in writers.items()}
+        for turn, name in product(range(options.rounds * TURNS_A_ROUND), servers):
             try:
-                figures = measure(running, [call], expected, 32, options.seconds)
+                load = measure(servers[name], [call], expected, 32, options.seconds / 4)
+                figures = {"per_second": load["per_second"]}
             except Failed as error:
                 figures = {"error": str(error)}
-        yield {"row": name, "round": turn} | figures
+            yield {"row": name, "round": turn} | figures | footprints[name]
+
+
+def _footprint(write: Callable[[Path], list[str]], options: Options) -> Record:
+    with serving_ours(write, options) as running:
+        return {"memory_mb": running.megabytes(), "ready_s": running.seconds_to_ready}
 
 
 def _write(isolation: str | None, root: Path) -> list[str]:
