@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import orjson
 
+from kserve_v2.protocol.checks import remember
 from kserve_v2.protocol.datatypes import BY_DTYPE, Array, Datatype, narrow_integers, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
 from kserve_v2.protocol.messages import (
     DECLARED_SHAPE,
     REGION,
+    Form,
     InferRequest,
     InferResponse,
     Parameters,
@@ -42,6 +45,7 @@ _WIRE_DTYPE = {
     "uint_contents": np.uint32,
     "uint64_contents": np.uint64,
 }
+_declarations: dict[Form, bytes] = {}  # a reply's `outputs` field
 
 
 def split_raw(payload: bytes) -> tuple[bytes, list[memoryview]]:
@@ -187,13 +191,45 @@ def encode_response(response: InferResponse, typed: bool, message: Any) -> None:
     message.raw_output_contents.extend(map(bytes, _encode_all_but_raw(response, typed, message)))
 
 
-def serialize_response(response: InferResponse, typed: bool, message: Any) -> bytes:
+def serialize_response(response: InferResponse, typed: bool, kind: Any) -> bytes:
     """The same, as bytes. Raw contents are copied once, where protobuf would take three copies."""
-    contents = _encode_all_but_raw(response, typed, message)
-    pieces = [message.SerializeToString()]
+    if typed or response.parameters or response.output_parameters or not response.outputs:
+        contents = _encode_all_but_raw(response, typed, message := kind())
+        pieces = [message.SerializeToString()]
+    else:  # Messages merge when joined, so the parts that repeat are built once.
+        outputs = response.outputs
+        form = tuple([(name, each.dtype, each.shape) for name, each in outputs.items()])
+        pieces = [
+            _model_fields(kind, response.model_name, response.model_version),
+            kind(id=response.id).SerializeToString() if response.id else b"",
+            _declarations.get(form) or _declare(kind, form),
+        ]
+        contents = list(map(_raw_of, outputs.values()))
     for raw in contents:
-        pieces += _RAW_OUTPUT_KEY, _varint(len(raw)), raw
+        pieces += _raw_output_head(len(raw)), raw
     return b"".join(pieces)
+
+
+@lru_cache(1024)
+def _model_fields(kind: Any, name: str, version: str) -> bytes:
+    return bytes(kind(model_name=name, model_version=version).SerializeToString())
+
+
+def _declare(kind: Any, form: Form) -> bytes:
+    entries = [{"name": n, "datatype": BY_DTYPE[dtype], "shape": shape} for n, dtype, shape in form]
+    remember(_declarations, form, encoded := bytes(kind(outputs=entries).SerializeToString()))
+    return encoded
+
+
+@lru_cache(256)
+def _raw_output_head(size: int) -> bytes:
+    return _RAW_OUTPUT_KEY + _varint(size)
+
+
+def _raw_of(array: Array) -> bytes | memoryview:
+    if array.nbytes > _WORTH_A_VIEW and not array.dtype.hasobject:
+        return array.ravel().view(np.uint8).data
+    return to_raw(array)
 
 
 def _encode_all_but_raw(
@@ -219,8 +255,7 @@ def _encode_all_but_raw(
                 raw += () if typed else (b"",)
                 continue
         if not typed:
-            worth_a_view = array.nbytes > _WORTH_A_VIEW and not array.dtype.hasobject
-            raw.append(array.ravel().view(np.uint8).data if worth_a_view else to_raw(array))
+            raw.append(_raw_of(array))
         elif datatype in _PACKED_KEY:
             head = _PACKED_KEY[datatype] + _varint(array.nbytes)
             entry.contents.MergeFromString(head + array.tobytes())

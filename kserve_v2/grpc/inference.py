@@ -50,7 +50,7 @@ class _UnaryCaller(GrpcCaller):
     finish: Callable[[bytes | ServingError], None]
 
     def on_response(self, response: InferResponse) -> None:
-        reply = serialize_response(response, self.typed, ModelInferResponse())
+        reply = serialize_response(response, self.typed, ModelInferResponse)
         if response.headers:
             self._rpc.set_reply_headers(response.headers)
         self.finish(reply)

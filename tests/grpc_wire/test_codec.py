@@ -22,7 +22,7 @@ def decode(payload):
 def encode(array, typed):
     response, message = InferResponse({"x": array}, {}, {}), ModelInferResponse()
     encode_response(response, typed, message)
-    assert serialize_response(response, typed, ModelInferResponse()) == message.SerializeToString()
+    assert serialize_response(response, typed, ModelInferResponse) == message.SerializeToString()
     return service_pb2.ModelInferResponse.FromString(message.SerializeToString())
 
 
@@ -35,6 +35,18 @@ def test_raw_keeps_every_bit(datatype, data):
     reply = encode(array, typed=False)
     assert reply.raw_output_contents == [raw_bytes(array)]
     assert (reply.outputs[0].datatype, reply.outputs[0].shape) == (datatype, list(array.shape))
+
+
+@given(data=st.data())
+def test_a_reply_takes_nothing_from_an_earlier_one(data):
+    words = st.sampled_from(["", "a", "b", "é" * 100])
+    arrays = st.sampled_from(["FP32", "INT32", "BYTES"]).flatmap(tensors)
+    for outputs in data.draw(st.lists(st.dictionaries(words, arrays, max_size=3), max_size=4)):
+        names = {field: data.draw(words) for field in ("model_name", "model_version", "id")}
+        response, message = InferResponse(outputs, {}, {}, **names), ModelInferResponse()
+        encode_response(response, False, message)
+        joined = serialize_response(response, False, ModelInferResponse)
+        assert joined == message.SerializeToString()
 
 
 @pytest.mark.parametrize("datatype", DTYPES)
