@@ -1,5 +1,6 @@
 """Shared memory for large tensors: a memfd, so no /dev/shm limit and nothing left by a crash."""
 
+import ctypes
 import mmap
 import os
 
@@ -10,13 +11,17 @@ from kserve_v2.protocol.datatypes import Array
 LANE_BYTES = 256 << 20  # address space only; a page takes memory once it is written
 _STEP_BYTES = 2 << 20
 _KEPT_BYTES = 8 << 20  # pages past this are given back after each use
+_MFD_CLOEXEC = 1
 
 
 def create_arena() -> int | None:
     """A descriptor for both ends to map, or None where the system has no such thing."""
     try:
-        descriptor = os.memfd_create("kserve-v2")
+        # Pythons that are built for an old glibc, such as conda's, have no `os.memfd_create`.
+        descriptor: int = ctypes.CDLL(None).memfd_create(b"kserve-v2", _MFD_CLOEXEC)
     except (AttributeError, OSError):
+        return None
+    if descriptor < 0:
         return None
     try:
         os.ftruncate(descriptor, 2 * LANE_BYTES)

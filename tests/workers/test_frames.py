@@ -36,6 +36,13 @@ def test_tensors_arrive_whole_however_the_bytes_are_cut(shared, sizes, step):
     assert all(each["x"].flags.writeable and each["s"][0] == b"a\0" for each in received)
 
 
+def test_a_python_without_memfd_create_has_an_arena_too(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with open(arena.create_arena(), "rb") as memory:
+        assert os.fstat(memory.fileno()).st_size == 2 * arena.LANE_BYTES
+        assert not os.get_inheritable(memory.fileno())
+
+
 @pytest.mark.parametrize("megabytes", [1, 40])
 def test_large_tensors_reuse_the_arena_and_stay_valid(megabytes):
     sender, receiver = connected(shared=True)
