@@ -38,7 +38,7 @@ def test_tensors_arrive_whole_however_the_bytes_are_cut(shared, sizes, step):
 
 def test_a_python_without_memfd_create_has_an_arena_too(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
-    with open(arena.create_arena(), "rb") as memory:
+    with os.fdopen(arena.create_arena(), "rb") as memory:
         assert os.fstat(memory.fileno()).st_size == 2 * arena.LANE_BYTES
         assert not os.get_inheritable(memory.fileno())
 
