@@ -12,7 +12,6 @@ import orjson
 from google.protobuf.message import DecodeError
 
 from kserve_v2.grpc import codec
-from kserve_v2.grpc.inference import ModelInferRequest
 from kserve_v2.protocol.checks import check_request
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.dialect import Dialect
@@ -116,7 +115,7 @@ def grpc_message(data: bytes) -> None:
 
     def read(payload: bytes, raw: Sequence[memoryview]) -> InferRequest | None:
         try:
-            message = ModelInferRequest.FromString(payload)
+            message = codec.ModelInferRequest.FromString(payload)
         except DecodeError:
             return None
         decoded = _outcome(codec.decode_request, message, loose, raw)
@@ -153,7 +152,9 @@ def _request(datatype: str, shape: list[int], **more: Any) -> bytes:
 
 def _message(datatype: str, raw: list[bytes], **contents: Any) -> bytes:
     entry = {"name": "x", "datatype": datatype, "shape": [2], "contents": contents or None}
-    return bytes(ModelInferRequest(inputs=[entry], raw_input_contents=raw).SerializeToString())
+    return bytes(
+        codec.ModelInferRequest(inputs=[entry], raw_input_contents=raw).SerializeToString()
+    )
 
 
 _TWO_STRINGS = struct.pack("<I2sI0s", 2, b"hi", 0, b"")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from kserve_v2.protocol.checks import remember
+from kserve_v2.protocol.checks import form_of, remember
 from kserve_v2.protocol.datatypes import BY_DTYPE, Array, Datatype, narrow_integers, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
 from kserve_v2.protocol.messages import (
@@ -19,6 +19,7 @@ from kserve_v2.protocol.messages import (
     InferResponse,
     Parameters,
 )
+from kserve_v2.protocol.schema import INFERENCE, message_classes
 from kserve_v2.protocol.tensors import (
     MAX_TENSORS,
     bad_input,
@@ -31,6 +32,7 @@ from kserve_v2.protocol.tensors import (
     wrong_count,
 )
 
+ModelInferRequest, ModelInferResponse = message_classes(INFERENCE, "ModelInfer")
 # A packed field of floats is a key, a length, and then the same bytes as an array.
 _PACKED_KEY = {Datatype.FP32: b"\x32", Datatype.FP64: b"\x3a"}
 _RAW_KEY = 7 << 3 | 2
@@ -191,33 +193,33 @@ def encode_response(response: InferResponse, typed: bool, message: Any) -> None:
     message.raw_output_contents.extend(map(bytes, _encode_all_but_raw(response, typed, message)))
 
 
-def serialize_response(response: InferResponse, typed: bool, kind: Any) -> bytes:
+def serialize_response(response: InferResponse, typed: bool) -> bytes:
     """The same, as bytes. Raw contents are copied once, where protobuf would take three copies."""
     if typed or response.parameters or response.output_parameters or not response.outputs:
-        contents = _encode_all_but_raw(response, typed, message := kind())
+        contents = _encode_all_but_raw(response, typed, message := ModelInferResponse())
         pieces = [message.SerializeToString()]
     else:  # Messages merge when joined, so the parts that repeat are built once.
-        outputs = response.outputs
-        form = tuple([(name, each.dtype, each.shape) for name, each in outputs.items()])
+        form = form_of(response.outputs)
         pieces = [
-            _model_fields(kind, response.model_name, response.model_version),
-            kind(id=response.id).SerializeToString() if response.id else b"",
-            _declarations.get(form) or _declare(kind, form),
+            _model_fields(response.model_name, response.model_version),
+            ModelInferResponse(id=response.id).SerializeToString() if response.id else b"",
+            _declarations.get(form) or _declare(form),
         ]
-        contents = list(map(_raw_of, outputs.values()))
+        contents = list(map(_raw_of, response.outputs.values()))
     for raw in contents:
         pieces += _raw_output_head(len(raw)), raw
     return b"".join(pieces)
 
 
 @lru_cache(1024)
-def _model_fields(kind: Any, name: str, version: str) -> bytes:
-    return bytes(kind(model_name=name, model_version=version).SerializeToString())
+def _model_fields(name: str, version: str) -> bytes:
+    return bytes(ModelInferResponse(model_name=name, model_version=version).SerializeToString())
 
 
-def _declare(kind: Any, form: Form) -> bytes:
+def _declare(form: Form) -> bytes:
     entries = [{"name": n, "datatype": BY_DTYPE[dtype], "shape": shape} for n, dtype, shape in form]
-    remember(_declarations, form, encoded := bytes(kind(outputs=entries).SerializeToString()))
+    encoded = bytes(ModelInferResponse(outputs=entries).SerializeToString())
+    remember(_declarations, form, encoded)
     return encoded
 
 

@@ -6,15 +6,13 @@ from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
 
-from kserve_v2.grpc.codec import decode_request, serialize_response, split_raw
+from kserve_v2.grpc.codec import ModelInferRequest, decode_request, serialize_response, split_raw
 from kserve_v2.grpc.engine import Rpc
 from kserve_v2.protocol.errors import InvalidRequest, ServingError
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse
-from kserve_v2.protocol.schema import INFERENCE, message_classes
 from kserve_v2.repository.served import ServedModel
 from kserve_v2.service import Service
 
-ModelInferRequest, ModelInferResponse = message_classes(INFERENCE, "ModelInfer")
 _WORTH_SPLITTING = 1 << 16
 
 
@@ -50,7 +48,7 @@ class _UnaryCaller(GrpcCaller):
     finish: Callable[[bytes | ServingError], None]
 
     def on_response(self, response: InferResponse) -> None:
-        reply = serialize_response(response, self.typed, ModelInferResponse)
+        reply = serialize_response(response, self.typed)
         if response.headers:
             self._rpc.set_reply_headers(response.headers)
         self.finish(reply)

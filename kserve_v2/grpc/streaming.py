@@ -7,9 +7,9 @@ import asyncio
 from functools import partial
 
 from kserve_v2.failures import report_failure
-from kserve_v2.grpc.codec import encode_response, read_parameters
+from kserve_v2.grpc.codec import ModelInferResponse, encode_response, read_parameters
 from kserve_v2.grpc.engine import Rpc
-from kserve_v2.grpc.inference import GrpcCaller, ModelInferResponse
+from kserve_v2.grpc.inference import GrpcCaller
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse
 from kserve_v2.protocol.schedule import WANTS_END_MARK

@@ -16,12 +16,12 @@ def check_request(signature: Signature, request: InferRequest) -> None:
     if request.http:
         request.form = None
         return
-    request.form = form = tuple([(k, each.dtype, each.shape) for k, each in request.inputs.items()])
+    request.form = form = form_of(request.inputs)
     if signature.only_describes:
         return
     if signature.check_inputs and signature.inputs and form not in signature.passed:
         request.inputs = _checked_inputs(signature, request.inputs)
-        request.form = tuple((k, each.dtype, each.shape) for k, each in request.inputs.items())
+        request.form = form_of(request.inputs)
         remember(signature.passed, request.form, True)
     if not request.outputs:
         request.outputs = signature.default_outputs
@@ -29,6 +29,10 @@ def check_request(signature: Signature, request: InferRequest) -> None:
         for name in request.outputs:
             if name not in known:
                 raise unknown_output(name, list(known))
+
+
+def form_of(tensors: Tensors) -> Form:
+    return tuple([(name, each.dtype, each.shape) for name, each in tensors.items()])
 
 
 def remember(known: dict[Any, Any], form: Form, value: Any) -> None:

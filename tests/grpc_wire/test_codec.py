@@ -9,8 +9,15 @@ from tritonclient.grpc import service_pb2
 
 from grpc_wire.calls import raw_request, typed_request
 from kserve_v2 import InvalidRequest
-from kserve_v2.grpc.codec import decode_request, encode_response, serialize_response, split_raw
-from kserve_v2.grpc.inference import ModelInferRequest, ModelInferResponse, parse
+from kserve_v2.grpc.codec import (
+    ModelInferRequest,
+    ModelInferResponse,
+    decode_request,
+    encode_response,
+    serialize_response,
+    split_raw,
+)
+from kserve_v2.grpc.inference import parse
 from kserve_v2.protocol.messages import InferResponse
 from protocol.samples import DTYPES, TYPED_FIELDS, assert_same, extremes, raw_bytes, tensors
 
@@ -22,7 +29,7 @@ def decode(payload):
 def encode(array, typed):
     response, message = InferResponse({"x": array}, {}, {}), ModelInferResponse()
     encode_response(response, typed, message)
-    assert serialize_response(response, typed, ModelInferResponse) == message.SerializeToString()
+    assert serialize_response(response, typed) == message.SerializeToString()
     return service_pb2.ModelInferResponse.FromString(message.SerializeToString())
 
 
@@ -45,7 +52,7 @@ def test_a_reply_takes_nothing_from_an_earlier_one(data):
         names = {field: data.draw(words) for field in ("model_name", "model_version", "id")}
         response, message = InferResponse(outputs, {}, {}, **names), ModelInferResponse()
         encode_response(response, False, message)
-        joined = serialize_response(response, False, ModelInferResponse)
+        joined = serialize_response(response, False)
         assert joined == message.SerializeToString()
 
 
