@@ -53,8 +53,10 @@ def draw(records: list[Record]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
-    default = Path(__file__).resolve().parents[1] / "docs/benchmarks.svg"
-    parser.add_argument("--output", type=Path, default=default, help="default: docs/benchmarks.svg")
+    default = Path(__file__).resolve().parents[1] / "docs/reference/benchmarks.svg"
+    parser.add_argument(
+        "--output", type=Path, default=default, help="default: docs/reference/benchmarks.svg"
+    )
     arguments = parser.parse_args()
     if not (records := json.loads(arguments.results.read_text())["sections"].get("main")):
         parser.error(f"{arguments.results} has no results of the main section")

@@ -11,7 +11,7 @@ from harness import ROOT, run, serve, tensor
 from kserve_v2.repository.model_toml import read_model_toml
 from kserve_v2.settings import KEYS
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -26,7 +26,7 @@ def first_column(page, heading):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     root = tmp_path_factory.mktemp("docs")
-    for source in blocks("README.md", "python") + blocks("docs/writing-models.md", "python"):
+    for source in blocks("README.md", "python") + blocks("docs/guides/writing-models.md", "python"):
         folder = root / re.search(r"class (\w+)", source)[1].lower()
         folder.mkdir()
         (folder / "model.py").write_text(source)
@@ -56,26 +56,27 @@ def test_the_guides_models_answer(server):
 
 
 def test_the_library_example_runs():
-    (source,) = blocks("docs/serving.md", "python")
+    (source,) = blocks("docs/guides/serving.md", "python")
     assert subprocess.run([sys.executable, "-c", source], timeout=120).returncode == 0
 
 
 def test_the_toml_examples_parse(tmp_path):
     assert all(tomllib.loads(text) for page in PAGES for text in blocks(page, "toml"))
-    (tmp_path / "model.toml").write_text(blocks("docs/serving.md", "toml")[0])
+    (tmp_path / "model.toml").write_text(blocks("docs/reference/settings.md", "toml")[0])
     assert read_model_toml(tmp_path).settings["instances"] == 2
 
 
 def test_every_key_and_flag_is_documented():
-    assert first_column("docs/serving.md", "model.toml") == {*KEYS, "adapter", "options"}
+    assert first_column("docs/reference/settings.md", "model.toml") == {*KEYS, "adapter", "options"}
     flags = set(re.findall(r"^  (--[a-z-]+)", run("serve", "--help").stdout, re.M))
     assert (
-        first_column("docs/serving.md", "The command") | first_column("docs/operations.md", "Flags")
+        first_column("docs/guides/serving.md", "The command")
+        | first_column("docs/guides/operations.md", "Flags")
         == flags
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page

@@ -375,7 +375,7 @@ def server(estimators, tmp_path_factory):
     skops.io.dump(estimators["reviews"], folder / "reviews/model.skops")
 
     # The settings are those of the manual's example.
-    manual = (ROOT / "docs/adapters.md").read_text()
+    manual = (ROOT / "docs/guides/adapters.md").read_text()
     [settings] = re.findall(r"```toml\n(\[options.columns.*?)```", manual, re.S)
     (folder / "own_code/model.toml").write_text(settings)
     (folder / "own_code/steps.py").write_text(

@@ -19,7 +19,7 @@ import yaml
 from harness import ROOT, run, serve, tensor, tool, write_model
 from kserve_v2_conformance.cli import main
 
-PAGE = (ROOT / "docs/conformance.md").read_text()
+PAGE = (ROOT / "docs/guides/conformance.md").read_text()
 HOSTILE = "<img src=x> | ``` \x1b[2J"
 MODELS = {
     "echo_good": "return inputs",

@@ -1,4 +1,4 @@
-"""docs/protocol.md says what the code does."""
+"""docs/reference/protocol.md says what the code does."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from kserve_v2.rest.connection import MAX_HEAD_BYTES, MIN_BYTES_A_SECOND
 from kserve_v2.rest.json_text import MAX_CONTAINERS, MAX_VALUES
 from kserve_v2.service import Service
 
-PAGE = (ROOT / "docs/protocol.md").read_text()
+PAGE = (ROOT / "docs/reference/protocol.md").read_text()
 
 
 def table(heading):
