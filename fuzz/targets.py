@@ -11,7 +11,12 @@ from typing import Any, TypeVar
 import orjson
 from google.protobuf.message import DecodeError
 
-from kserve_v2.grpc import codec
+from kserve_v2.front.codecs import json_numbers
+from kserve_v2.front.codecs import v2_grpc as codec
+from kserve_v2.front.codecs.json_text import parse_object
+from kserve_v2.front.codecs.uploaded_inputs import from_body
+from kserve_v2.front.codecs.v2_requests import decode_document, decode_request
+from kserve_v2.front.http.v1 import _Predict
 from kserve_v2.protocol.checks import check_request
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.dialect import Dialect
@@ -19,11 +24,6 @@ from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import InferRequest
 from kserve_v2.protocol.specs import Signature, TensorSpec
 from kserve_v2.protocol.tensors import from_raw, to_raw
-from kserve_v2.rest import json_numbers
-from kserve_v2.rest.json_text import parse_object
-from kserve_v2.rest.requests import decode_document, decode_request
-from kserve_v2.rest.uploaded_inputs import from_body
-from kserve_v2.rest.v1 import _Predict
 
 T = TypeVar("T")
 

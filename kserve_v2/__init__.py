@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kserve_v2.context import Context, Request
-from kserve_v2.handle import ServerHandle
-from kserve_v2.model import Model
+from kserve_v2.api.context import Context, Request
+from kserve_v2.api.handle import ServerHandle
+from kserve_v2.api.model import Model
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.errors import InvalidRequest, LoadError, ServingError
 from kserve_v2.protocol.specs import TensorSpec
 
 if TYPE_CHECKING:
-    from kserve_v2.server import Server
+    from kserve_v2.cli.server import Server
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,7 +30,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Workers import this package too, and should not pay for the server.
     if name == "Server":
-        from kserve_v2.server import Server
+        from kserve_v2.cli.server import Server
 
         return Server
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

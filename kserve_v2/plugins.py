@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kserve_v2.flags import add_operations_flags, operations_options
-from kserve_v2.handle import Metric
-from kserve_v2.logs import configure_logging
+from kserve_v2.api.handle import Metric
+from kserve_v2.api.source import Ensemble, Layout, ModelSource, Step
+from kserve_v2.cli.flags import add_operations_flags, operations_options
+from kserve_v2.observability.logs import configure_logging
 from kserve_v2.protocol.datatypes import narrow_floats, narrow_integers
 from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.outputs import check_rows
-from kserve_v2.source import Ensemble, Layout, ModelSource, Step
-from kserve_v2.text_files import read_text
+from kserve_v2.system.text_files import read_text
 
 if TYPE_CHECKING:
     from kserve_v2.protocol.model_config import ModelConfig, config_from_json, config_to_json

@@ -8,8 +8,8 @@ import tomllib
 import pytest
 
 from harness import ROOT, run, serve, tensor
-from kserve_v2.repository.model_toml import read_model_toml
-from kserve_v2.settings import KEYS
+from kserve_v2.api.settings import KEYS
+from kserve_v2.engine.repository.model_toml import read_model_toml
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 

@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris
 
 from harness import serve, tensor
 from kserve_v2 import LoadError
-from kserve_v2.repository.finder import Finder
+from kserve_v2.engine.repository.finder import Finder
 from kserve_v2_adapters.lightgbm import LightGBMModel
 from kserve_v2_adapters.xgboost import XGBoostModel
 

@@ -14,7 +14,7 @@ from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 
 from harness import run, serve, tensor, write_model
-from kserve_v2.repository.finder import Finder
+from kserve_v2.engine.repository.finder import Finder
 
 X, Y = load_iris(return_X_y=True)
 FRAME = pd.DataFrame(X, columns=list("abcd"))

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from kserve_v2 import LoadError
-from kserve_v2.grpc import queue_engine
-from kserve_v2.grpc.aio_engine import AioEngine
-from kserve_v2.grpc.choice import choose_engine
+from kserve_v2.front.grpc import queue_engine
+from kserve_v2.front.grpc.aio_engine import AioEngine
+from kserve_v2.front.grpc.engine_selection import choose_engine
 
 
 def test_the_fast_engine_is_the_default():

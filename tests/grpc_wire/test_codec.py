@@ -9,7 +9,7 @@ from tritonclient.grpc import service_pb2
 
 from grpc_wire.calls import raw_request, typed_request
 from kserve_v2 import InvalidRequest
-from kserve_v2.grpc.codec import (
+from kserve_v2.front.codecs.v2_grpc import (
     ModelInferRequest,
     ModelInferResponse,
     decode_request,
@@ -17,7 +17,7 @@ from kserve_v2.grpc.codec import (
     serialize_response,
     split_raw,
 )
-from kserve_v2.grpc.inference import parse
+from kserve_v2.front.grpc.inference import parse
 from kserve_v2.protocol.messages import InferResponse
 from protocol.samples import DTYPES, TYPED_FIELDS, assert_same, extremes, raw_bytes, tensors
 

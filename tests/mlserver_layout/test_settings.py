@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from harness import launch, run, tensor
-from kserve_v2.repository.finder import Finder
+from kserve_v2.engine.repository.finder import Finder
 from kserve_v2_adapters.mlserver.layout import MLServerLayout
 
 RUNTIME = """

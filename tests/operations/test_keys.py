@@ -6,10 +6,10 @@ import re
 import pytest
 
 from harness import FREE_PORTS, launch, run, serve, write_model
-from kserve_v2.grpc.methods import create_methods
-from kserve_v2.options import Options
-from kserve_v2.rest.app import create_app
-from kserve_v2.service import Service
+from kserve_v2.engine.options import Options
+from kserve_v2.engine.service import Service
+from kserve_v2.front.grpc.methods import create_methods
+from kserve_v2.front.http.app import create_app
 from operations.operated import INFERENCE, ask, call, message, seen, write_witness
 
 KEY, CONTROL = "sesame-for-callers", "sesame-for-operators"

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from harness import run, serve, tensor, wait_for
-from kserve_v2 import failures
+from kserve_v2.observability import failures
 from kserve_v2.protocol.errors import InvalidRequest
 from operations.operated import ask, call, message, write_witness
 

@@ -178,6 +178,6 @@ def test_with_traces_off_the_sdk_is_not_imported(tmp_path):
     """
     with serve(write_model(tmp_path / "modules", source, 'isolation = "thread"')) as server:
         names = server.post("modules").data["names"]
-    assert "kserve_v2.rest.app" in names
+    assert "kserve_v2.front.http.app" in names
     # FastAPI itself imports the API package.
     assert not [n for n in names if n.startswith(("opentelemetry.sdk", "opentelemetry.exporter"))]

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kserve_v2.front.codecs.json_data import from_json
 from kserve_v2.protocol.datatypes import Datatype, narrow_floats, narrow_integers
-from kserve_v2.rest.json_data import from_json
 from protocol.samples import DTYPES, INTEGERS, TYPED_FIELDS
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from kserve_v2 import LoadError
-from kserve_v2.options import Options
-from kserve_v2.repository.start import find_models
+from kserve_v2.engine.options import Options
+from kserve_v2.engine.repository.start import find_models
 
 
 def found(root, files, at="", name=None):

@@ -1,7 +1,7 @@
 import pytest
 
 from kserve_v2 import LoadError
-from kserve_v2.repository.model_toml import ModelToml, read_model_toml
+from kserve_v2.engine.repository.model_toml import ModelToml, read_model_toml
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

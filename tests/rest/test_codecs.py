@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from harness import tensor
 from kserve_v2 import InvalidRequest, TensorSpec
+from kserve_v2.front.codecs.compression import inflate
+from kserve_v2.front.codecs.v2_requests import decode_request
+from kserve_v2.front.codecs.v2_responses import encode_response
 from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.errors import TooLarge
 from kserve_v2.protocol.messages import InferResponse
 from kserve_v2.protocol.specs import Signature
-from kserve_v2.rest.compression import inflate
-from kserve_v2.rest.requests import decode_request
-from kserve_v2.rest.responses import encode_response
 from protocol.samples import DTYPES, INTEGERS, assert_same, from_plain, plain, raw_bytes, tensors
 
 ANYTHING = Signature("python", (), ())

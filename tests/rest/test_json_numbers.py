@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kserve_v2 import InvalidRequest
+from kserve_v2.front.codecs import json_numbers, json_text
+from kserve_v2.front.codecs import v2_requests as requests
 from kserve_v2.protocol.specs import Signature
-from kserve_v2.rest import json_numbers, json_text, requests
 
 ELEMENTS = st.one_of(
     st.integers(-3, 3),

@@ -4,17 +4,17 @@ import json
 import re
 
 from harness import ROOT
-from kserve_v2.grpc.engine import MAX_PENDING_CALLS
-from kserve_v2.grpc.methods import create_methods
-from kserve_v2.grpc.streaming import MAX_OPEN_REQUESTS
-from kserve_v2.options import DEFAULT_MAX_REQUEST_BYTES, Options
+from kserve_v2.engine.options import DEFAULT_MAX_REQUEST_BYTES, Options
+from kserve_v2.engine.service import Service
+from kserve_v2.front.codecs.json_text import MAX_CONTAINERS, MAX_VALUES
+from kserve_v2.front.grpc.engine import MAX_PENDING_CALLS
+from kserve_v2.front.grpc.methods import create_methods
+from kserve_v2.front.grpc.streaming import MAX_OPEN_REQUESTS
+from kserve_v2.front.http.connection import MAX_HEAD_BYTES, MIN_BYTES_A_SECOND
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.errors import GRPC_CODE_BY_STATUS
 from kserve_v2.protocol.schema import INFERENCE
 from kserve_v2.protocol.tensors import MAX_BYTES_ELEMENTS, MAX_EMPTY_EXTENT, MAX_RANK, MAX_TENSORS
-from kserve_v2.rest.connection import MAX_HEAD_BYTES, MIN_BYTES_A_SECOND
-from kserve_v2.rest.json_text import MAX_CONTAINERS, MAX_VALUES
-from kserve_v2.service import Service
 
 PAGE = (ROOT / "docs/reference/protocol.md").read_text()
 

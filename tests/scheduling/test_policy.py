@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kserve_v2.scheduling.policy import BatchQueue, Entry
+from kserve_v2.engine.scheduling.policy import BatchQueue, Entry
 
 
 def add(queue, rows=1, key="a", at=0.0):

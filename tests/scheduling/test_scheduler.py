@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kserve_v2 import InvalidRequest, Model, TensorSpec
+from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.repository.served import start_scheduler
+from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.messages import InferRequest
-from kserve_v2.repository.served import start_scheduler
-from kserve_v2.scheduling.stats import Stats
-from kserve_v2.source import ModelSource
 
 RAISES, REFUSES, DROPS_A_ROW = 1, 2, 3
 

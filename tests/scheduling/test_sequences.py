@@ -6,9 +6,9 @@ from itertools import count
 
 import pytest
 
+from kserve_v2.engine.scheduling.policy import BatchQueue, Entry
+from kserve_v2.engine.scheduling.sequences import SequenceQueue
 from kserve_v2.protocol.schedule import Schedule
-from kserve_v2.scheduling.policy import BatchQueue, Entry
-from kserve_v2.scheduling.sequences import SequenceQueue
 
 SLOTS, IDLE = 2, 10
 

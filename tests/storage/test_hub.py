@@ -29,7 +29,7 @@ def test_a_mirror_may_list_names_alone(hub):
 def test_weights_are_fetched_in_one_form_only(hub):
     needed = ["config.json", "model.safetensors", "tokenizer.json"]
     hub.files = dict.fromkeys([*needed, "pytorch_model.bin", "tf_model.h5", "onnx/model.onnx"], "x")
-    code = "from kserve_v2.storage.urls import *; print(*open_remote('hf://acme/m').list().files)"
+    code = "from kserve_v2.engine.storage.urls import *; print(*open_remote('hf://acme/m').list().files)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == needed
 
 

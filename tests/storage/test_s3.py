@@ -4,7 +4,7 @@ import pytest
 
 from harness import FREE_PORTS, Client, launch, run, serve, tensor, wait_for
 from kserve_v2 import LoadError, Server
-from kserve_v2.storage.mirror import Mirror
+from kserve_v2.engine.storage.mirror import Mirror
 from storage.stored_models import DOUBLE, answer, copies, reader
 
 TENSORS = """

@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from kserve_v2 import LoadError, Server
-from kserve_v2.storage.scratch import scratch_folder
-from kserve_v2.storage.urls import reason
+from kserve_v2.engine.storage.scratch import scratch_folder
+from kserve_v2.engine.storage.urls import reason
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kserve_v2.workers import arena
-from kserve_v2.workers.frames import Framer, pack, unpack
+from kserve_v2.ipc import arena
+from kserve_v2.ipc.frames import Framer, pack, unpack
 
 
 def connected(shared):

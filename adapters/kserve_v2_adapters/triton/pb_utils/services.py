@@ -7,7 +7,7 @@ from typing import Any
 from kserve_v2_adapters.triton.pb_utils import worker
 from kserve_v2_adapters.triton.pb_utils.errors import TritonModelException, as_model_exceptions
 
-_log = logging.getLogger("kserve_v2.model")
+_log = logging.getLogger("kserve_v2.api.model")
 
 
 class _LogLevel:

@@ -1,0 +1,86 @@
+"""One version of a model, found but not yet loaded, and the layouts that find such."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from kserve_v2.api.model import Model
+from kserve_v2.protocol.dialect import Dialect
+from kserve_v2.protocol.specs import TensorSpec
+
+
+@dataclass(frozen=True)
+class Step:
+    """A model's part in an ensemble. The maps go from its tensors' names to the ensemble's."""
+
+    model: str
+    version: str  # empty for the highest
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """A model that is made of other models, and has no worker of its own."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    steps: tuple[Step, ...]
+    max_step_requests: int = 0  # at once, for each step of each request; 0 is the default
+    output_labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    reported_config: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    version: str
+    # A model object, or "module:name" of a Model subclass or of a function from file to Model.
+    adapter: Model | Ensemble | str
+    file: Path | None = None
+    # The folders whose modules the model can import. The first is its `path`.
+    folders: tuple[Path, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    dialect: Dialect = field(default_factory=Dialect)
+    # What the layout read and will not act on, for the log and for `kserve-v2 check`.
+    notes: tuple[str, ...] = ()
+    reload_unchanged: bool = True  # whether a load call reloads it even if no file has changed
+    instance_index: int = 0  # set for each worker
+    # It orders a model's versions before their names do. The last answers when none is named.
+    rank: tuple[int, ...] = ()
+
+    @property
+    def in_thread(self) -> bool:
+        return self.settings.get("isolation") == "thread"
+
+    @property
+    def members(self) -> list[str]:
+        """The models that must be loaded first."""
+        steps = self.adapter.steps if isinstance(self.adapter, Ensemble) else ()
+        return list(dict.fromkeys(step.model for step in steps))
+
+
+class Layout(Protocol):
+    """Reads another server's folders. It runs in the front process, so it imports no model.
+
+    If it has a tuple `file_endings`, `read` also gets each file with such an ending, as `folder`.
+    """
+
+    def alone(self) -> "Layout":
+        """The layout as its own server applies it: to every folder, marked as its own or not."""
+
+    def is_model(self, path: Path) -> bool:
+        """Whether the path that the server was given is one model's folder, not a repository.
+
+        It may also be a Python file, which then stands for its folder.
+        """
+
+    def read(
+        self, folder: Path, name: str, config: Mapping[str, Any] | None
+    ) -> list[ModelSource] | None:
+        """The versions to serve, or None if the folder is not in this layout.
+
+        `config` came with a load call, and replaces the folder's own. Raises LoadError.
+        """

@@ -1,0 +1,64 @@
+"""A server's options: the keyword arguments of `Server`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kserve_v2.api.source import Layout
+
+DEFAULT_MAX_REQUEST_BYTES = 64 << 20
+CONTROL_MODES = ("none", "explicit", "poll")
+GRPC_ENGINES = ("auto", "fast", "aio")
+STREAM_FORMS = ("auto", "triton", "mlserver")
+
+
+@dataclass(frozen=True)
+class Options:
+    """A port of 0 is any free one, and None leaves that transport off."""
+
+    host: str = "127.0.0.1"
+    http_port: int | None = 8000
+    grpc_port: int | None = 8001
+    metrics_port: int | None = None
+    name: str | None = None
+    max_request_bytes: int = DEFAULT_MAX_REQUEST_BYTES
+    model_control_mode: Literal["none", "explicit", "poll"] = "none"
+    load_model: Sequence[str] = ()
+    repository_poll_secs: float = 15
+    exit_on_error: bool = True
+    strict_readiness: bool = True
+    exit_timeout_secs: float = 30
+    allow_client_shm: bool = False
+    response_cache_bytes: int = 64 << 20
+    api_key: str = field(default="", repr=False)
+    control_key: str = field(default="", repr=False)
+    tls_cert: str = ""
+    tls_key: str = ""
+    tls_client_ca: str = ""
+    otlp_endpoint: str = ""
+    max_upload_bytes: int = 512 << 20
+    read_timeout_secs: float = 60
+    # Longer than proxies keep an idle connection, or they reuse one that we are closing.
+    keep_alive_secs: float = 620
+    max_connection_age_secs: float | None = None
+    shutdown_delay_secs: float | None = None
+    grpc_engine: Literal["auto", "fast", "aio"] = "auto"
+    ui: bool = True
+    grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
+
+    # These have no flag. They are for commands that stand in for another server.
+    layout: Layout | None = None  # the only one in which folders are read
+    server_name: str = "kserve-v2"
+    tls_for_http: bool = True
+    server_version: str = ""
+    more_extensions: Sequence[str] = ()
+    root_path: str = ""  # a prefix that a proxy may leave on each path
+    cors: Mapping[str, Any] | None = None  # the arguments of Starlette's CORSMiddleware
+    metrics_path: str | None = "/metrics"
+    http_metrics_prefix: str = ""  # with one, calls are counted by route and by gRPC method
+    grpc_host: str | None = None
+    metrics_host: str | None = None
+    max_grpc_request_bytes: int | None = None
+    # Headers whose names hold a match for these become request parameters.
+    http_header_pattern: str = ""
+    grpc_header_pattern: str = ""

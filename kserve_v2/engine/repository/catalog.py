@@ -1,0 +1,79 @@
+"""The models of one server, by name and version, and why any other is not there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kserve_v2.api.source import Step
+from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.ipc.description import Description
+from kserve_v2.protocol.errors import NotFound, ServingError, Unavailable, listed, quoted
+
+READY, LOADING, UNAVAILABLE = "READY", "LOADING", "UNAVAILABLE"
+UNLOADED = "unloaded"
+
+
+@dataclass(frozen=True)
+class Absence:
+    """The last word on copies that are not serving. Older copies of them may be."""
+
+    state: str
+    versions: tuple[str, ...] = ()
+    reason: str = ""
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.serving: dict[str, dict[str, ServedModel]] = {}  # in rising order of version
+        self.absent: dict[str, Absence] = {}
+
+    def __iter__(self) -> Iterator[ServedModel]:
+        return (model for name in self.names() for model in self.serving[name].values())
+
+    def names(self) -> list[str]:
+        return sorted(self.serving)
+
+    def find(self, name: str, version: str) -> ServedModel:
+        """With no version, the highest."""
+        versions = self.serving.get(name)
+        if versions is None:
+            raise self._missing(name)
+        if not version:
+            return next(reversed(versions.values()))
+        if version not in versions:
+            raise NotFound(
+                f"model {quoted(name)} has no version {quoted(version)}; it has {listed(versions)}"
+            )
+        return versions[version]
+
+    def member(self, step: Step) -> Description:
+        model = self.find(step.model, step.version)
+        # A worker that is being replaced is waited for.
+        if (model.pool is None or model.pool.failure) and (fault := model.scheduler.fault):
+            raise Unavailable(f"model {quoted(step.model)} is not ready: {fault}")
+        return model.description
+
+    def index(self) -> list[dict[str, str]]:
+        entries = []
+        for name in sorted(self.serving.keys() | self.absent.keys()):
+            serving, absence = self.serving.get(name, {}), self.absent.get(name)
+            for version, model in serving.items():
+                reason = fault = model.scheduler.fault
+                if absence and absence.reason and version in (absence.versions or (version,)):
+                    reason = fault or f"its new copy did not load: {absence.reason}"
+                entries.append((name, version, UNAVAILABLE if fault else READY, reason))
+            if absence:
+                versions = [each for each in absence.versions if each not in serving]
+                for version in versions if versions or serving else [""]:
+                    entries.append((name, version, absence.state, absence.reason))
+        keys = ("name", "version", "state", "reason")
+        return [{k: v for k, v in zip(keys, entry, strict=True) if v} for entry in entries]
+
+    def _missing(self, name: str) -> ServingError:
+        absence = self.absent.get(name)
+        if absence is None:
+            return NotFound(f"unknown model {quoted(name)}; GET /v2/models lists those served")
+        if absence.reason == UNLOADED:
+            return NotFound(f"model {quoted(name)} is not loaded; load it with the repository call")
+        return Unavailable(
+            f"model {quoted(name)} is not ready: {absence.reason or 'it is loading'}"
+        )

@@ -1,0 +1,190 @@
+"""Finds what is on disk now, in our layout or another's. It blocks, so it runs in a thread."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from importlib.metadata import entry_points
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from kserve_v2.api.source import Layout, ModelSource
+from kserve_v2.engine.repository.discovery import OwnLayout, check_name
+from kserve_v2.engine.repository.model_toml import ModelToml, read_model_toml
+from kserve_v2.protocol.errors import LoadError, quoted
+
+_NEVER_MODELS = (".", "__pycache__", "lost+found")
+
+
+@dataclass
+class Found:
+    """A model's versions, in rising order, or else why they could not be read."""
+
+    place: Path | None
+    sources: list[ModelSource] = field(default_factory=list)
+    error: str = ""
+    read_at: float = field(default_factory=monotonic, compare=False)  # when its scan began
+    config_given: bool = False  # by a load call
+
+
+def installed_layouts() -> dict[str, Layout]:
+    return {entry.name: entry.load()() for entry in entry_points(group="kserve_v2.layouts")}
+
+
+class Finder:
+    """Models get their names from this scan alone, so a caller's name never becomes a path."""
+
+    def __init__(self, paths: Sequence[Path], name: str | None, layout: Layout | None) -> None:
+        if name is not None:
+            check_name(name)
+        # Only "." and ".." are resolved: a link's own name is the one that the user chose.
+        self.paths = [p.resolve() if p.name in ("", "..") else p.absolute() for p in paths]
+        self.places = list(map(str, self.paths))  # for messages
+        self.skipped: list[Path] = []  # by the last scan
+        self.own = OwnLayout()
+        self._name = name
+        self._only_foreign = layout is not None
+        self._foreign = [layout] if layout else list(installed_layouts().values())
+
+    def opened(self) -> AbstractContextManager[None]:
+        """Scans, and the models that they find, must stay inside this."""
+        return nullcontext()
+
+    def keep_only(self, sources: Iterable[ModelSource]) -> None:
+        """Of the old copies that a finder has made, only these are still served. Never blocks."""
+
+    def scan(self) -> dict[str, Found]:
+        """Raises LoadError if a whole path cannot be read."""
+        models: dict[str, Found] = {}
+        began, self.skipped = monotonic(), []
+        for path in self.paths:
+            with _named_faults():
+                for name, found in self._at(path):
+                    models[name] = _joined(name, models[name], found) if name in models else found
+        for found in models.values():
+            found.read_at = began
+        if self._name and len(models) > 1:
+            raise LoadError(f"--name is for one model, but {path} holds several; leave it out")
+        if self._name and models and self._name not in models:
+            (found,) = models.values()
+            found.sources = [replace(source, name=self._name) for source in found.sources]
+            return {self._name: found}
+        return models
+
+    def with_config(self, name: str, found: Found, config: Mapping[str, Any]) -> Found:
+        """Read a model again, with the configuration that a load call brought."""
+        assert found.place is not None
+        models = dict(self._read(found.place, name, config))
+        fault = f"model {quoted(name)} has no config.pbtxt to replace; load it without a config"
+        again = models.get(name) or Found(found.place, error=fault)
+        return replace(again, read_at=found.read_at, config_given=True)
+
+    def _at(self, path: Path) -> list[tuple[str, Found]]:
+        if not path.exists():
+            raise LoadError(f"{path} does not exist; give a model file, folder or repository")
+        if path.is_file() and self._layouts_for(path):
+            return self._read(path, path.stem)
+        is_module = path.suffix == ".py" and path.is_file() and not self._only_foreign
+        if is_module and any(layout.is_model(path) for layout in self._foreign):
+            path = path.parent  # A layout's main module stands for its folder.
+        if path.is_file() and not self._only_foreign:
+            name = self._name or path.stem
+            return [(name, Found(path, [self.own.read_file(path, name)]))]
+        is_own = not self._only_foreign and self.own.is_model(path)
+        if is_own or any(layout.is_model(path) for layout in self._foreign):
+            return self._read(path, path.name)
+        models, skipped = [], []
+        for folder in sorted(path.iterdir()):
+            if folder.is_dir() and not folder.name.startswith(_NEVER_MODELS):
+                models += (found := self._read(self._home_of(folder), folder.name))
+                skipped += [] if found or folder.name.startswith("_") else [folder]
+            elif folder.is_file() and self._layouts_for(folder) and folder.name[0] != ".":
+                models += self._read(folder, folder.stem)
+        if not self._only_foreign and all(name.isdigit() for name, _ in models):
+            # Not a repository after all, if these are one model's versions.
+            return self._read_own(path, path.name) or models
+        self.skipped += skipped
+        return models
+
+    def _home_of(self, folder: Path) -> Path:
+        return folder
+
+    def _read(
+        self, folder: Path, name: str, config: Mapping[str, Any] | None = None
+    ) -> list[tuple[str, Found]]:
+        try:
+            with _named_faults():
+                sources = self._read_foreign(folder, name, config)
+        except LoadError as error:
+            return [(name, Found(folder, error=str(error)))]
+        if sources is None:
+            hidden = name.startswith("_") and folder not in self.paths
+            skip = self._only_foreign or config is not None or hidden
+            return [] if skip else self._read_own(folder, name)
+        models: dict[str, Found] = {}
+        for source in sources:
+            found, known = Found(folder, [source]), models.get(source.name)
+            models[source.name] = _joined(source.name, known, found) if known else found
+        return list(models.items())
+
+    def _read_foreign(
+        self, folder: Path, name: str, config: Mapping[str, Any] | None
+    ) -> list[ModelSource] | None:
+        toml = read_model_toml(folder) if folder.is_dir() else ModelToml()
+        for layout in () if toml.adapter and not self._only_foreign else self._layouts_for(folder):
+            if (sources := layout.read(folder, name, config)) is not None:
+                for source in sources:
+                    check_name(source.name)
+                return [
+                    replace(
+                        source,
+                        settings={**source.settings, **toml.settings},
+                        options={**source.options, **toml.options},
+                    )
+                    for source in sources
+                ]
+        return None
+
+    def _layouts_for(self, path: Path) -> list[Layout]:
+        """Any layout may read a folder, but a file only if it claims the ending."""
+        if path.is_dir():
+            return self._foreign
+        return [each for each in self._foreign if path.suffix in getattr(each, "file_endings", ())]
+
+    def _read_own(self, folder: Path, name: str) -> list[tuple[str, Found]]:
+        try:
+            with _named_faults():
+                sources = self.own.read(folder, name)
+        except LoadError as error:
+            return [(name, Found(folder, error=str(error)))]
+        return [(name, Found(folder, sources))] if sources else []
+
+
+def _joined(name: str, one: Found, other: Found) -> Found:
+    """Some layouts keep a model's versions in folders of their own."""
+    sources = sorted(one.sources + other.sources, key=_order)
+    if error := one.error or other.error:
+        return Found(one.place, error=error)
+    if len({source.version for source in sources}) < len(sources):
+        places = " and ".join(dict.fromkeys(map(str, (one.place, other.place))))
+        return Found(one.place, error=f"{quoted(name)} is given twice, in {places}; rename one")
+    return Found(one.place, sources)
+
+
+def _order(source: ModelSource) -> tuple[tuple[int, ...], bool, bool, int, str]:
+    """A model with no version is the default, and so comes last."""
+    version = source.version
+    is_number = version.isascii() and version.isdigit()
+    return source.rank, not version, not is_number, int(version) if is_number else 0, version
+
+
+@contextmanager
+def _named_faults() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LoadError(f"{error.filename}: {error.strerror}") from None
+    except LoadError:
+        raise
+    except Exception as error:  # One odd folder must not end the scan, or the polling.
+        raise LoadError(f"it could not be read: {error!r}") from error

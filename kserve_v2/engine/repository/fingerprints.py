@@ -1,0 +1,45 @@
+"""Tells whether a model's files have changed, without reading them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from kserve_v2.engine.repository.finder import Found
+
+
+def fingerprints(found: Found) -> dict[str, int]:
+    """By version. Each covers its own folder, and what the versions share."""
+    prints = {}
+    for source in found.sources:
+        if found.place and found.place.is_file():  # Its folder may hold anything.
+            files = [*_stat(found.place), *_stat(found.place.with_name("model.toml"))]
+        else:
+            shared = source.folders[-1] if len(source.folders) > 1 else None
+            files = [file for each in source.folders for file in _walk(each, each == shared)]
+        prints[source.version] = hash(frozenset(files))
+    return prints
+
+
+def _walk(top: Path, without_versions: bool) -> Iterator[tuple[str, int, int, int]]:
+    seen = set()
+    for folder, folders, files in os.walk(top, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        skip_numbers = without_versions and folder == str(top)
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__pycache__")) and not (skip_numbers and name.isdigit())
+        ]
+        for name in files:
+            yield from _stat(Path(folder, name))
+
+
+def _stat(file: Path) -> Iterator[tuple[str, int, int, int]]:
+    with suppress(OSError):
+        status = file.stat()
+        # A copy may keep the size and the time of modification, but not the time of change.
+        yield str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,215 @@
+"""Loads, swaps and unloads models. A new copy is warm before it takes the old one's place."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Mapping
+from time import monotonic
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Absence, Catalog
+from kserve_v2.engine.repository.finder import Found
+from kserve_v2.engine.repository.fingerprints import fingerprints
+from kserve_v2.engine.repository.served import ServedModel, start_scheduler
+from kserve_v2.engine.scheduling.cache import ResponseCache
+from kserve_v2.engine.supervision.handle_calls import Desk
+from kserve_v2.observability.stats import Stats
+from kserve_v2.protocol.errors import LoadError, quoted
+
+log = logging.getLogger("kserve_v2")
+T = TypeVar("T")
+
+
+class Loader:
+    def __init__(self, catalog: Catalog, desk: Desk, cache_bytes: int, reloads: bool) -> None:
+        self._catalog = catalog
+        self._desk = desk
+        self._cache = ResponseCache(cache_bytes)
+        self._reloads = reloads
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._read_at: dict[str, float] = {}  # of the files in each model's last load
+        self._configured: dict[str, Found] = {}  # serving with a config from a load call
+        self._loading: dict[str, Found] = {}
+        self._retiring: dict[ServedModel, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._abandoned = False
+        self._hurry = asyncio.Event()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Work that carries on if its caller leaves, and ends with the server."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if self._abandoned:
+            task.cancel()
+        return task
+
+    async def load(self, name: str, models: Mapping[str, Found], again: bool = False) -> None:
+        """Bring a model in line with its files, and first the models that it is made of.
+
+        Versions whose files are unchanged stay, unless all are and it is to be loaded `again`.
+        Otherwise a load from this scan or a later one serves for this one too. Raises LoadError.
+        """
+        found = models[name]
+        versions = tuple(source.version for source in found.sources)
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            if not again and self._read_at.get(name, -1.0) >= found.read_at:
+                if absence := self._catalog.absent.get(name):
+                    raise _failed(name, absence.reason)
+                return
+            self._read_at[name], self._loading[name] = found.read_at, found
+            self._catalog.absent[name] = Absence(LOADING, versions)
+            try:
+                if found.error:
+                    raise LoadError(found.error)
+                await self._load_members(name, {**models, **self._configured, name: found})
+                copies = await self._copies(name, found, again)
+            except Exception as error:
+                if not isinstance(error, LoadError):
+                    log.exception("model %s failed to load in an unforeseen way", quoted(name))
+                reason = str(error) or repr(error)
+                self._catalog.absent[name] = Absence(UNAVAILABLE, versions, reason)
+                raise _failed(name, reason) from None
+            finally:
+                del self._loading[name]
+            self._swap(name, copies)
+            self._configured.pop(name, None)
+            if found.config_given:
+                self._configured[name] = found
+
+    async def unload(self, name: str) -> list["asyncio.Task[None]"]:
+        """New requests are refused at once. The tasks returned end once the rest are answered."""
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            old, absence = self._catalog.serving.pop(name, {}), self._catalog.absent.get(name)
+            self._read_at.pop(name, None)
+            self._configured.pop(name, None)
+            if old or absence:
+                versions = tuple(old) or (absence.versions if absence else ())
+                self._catalog.absent[name] = Absence(UNAVAILABLE, versions, UNLOADED)
+            self._desk.model_metrics.forget(name)
+            retiring = {model: self._retire(model) for model in old.values()}
+            if old:
+                log.info("unloaded model %s", quoted(name))
+            if idle := [task for model, task in retiring.items() if model.scheduler.is_idle]:
+                await asyncio.wait(idle)
+            return [task for task in retiring.values() if not task.done()]
+
+    def is_member(self, name: str) -> bool:
+        """Of an ensemble that is serving, loading or draining."""
+        return any(name in source.members for source in self.sources())
+
+    def sources(self) -> list[ModelSource]:
+        """Of all that is serving, loading or draining."""
+        sources = [model.source for model in (*self._catalog, *self._retiring)]
+        return sources + [source for found in self._loading.values() for source in found.sources]
+
+    def abandon(self) -> None:
+        """Give up the loads under way, and take no more. What is serving carries on."""
+        if not self._abandoned:  # A second cancellation would cut their cleaning short.
+            self._abandoned = True
+            for task in self._tasks:
+                task.cancel()
+
+    async def stop(self) -> None:
+        self.abandon()
+        self._hurry.set()
+        await asyncio.gather(*self._tasks, *self._retiring.values(), return_exceptions=True)
+        await asyncio.gather(*(model.scheduler.stop() for model in self._catalog))
+
+    def _retire(self, model: ServedModel) -> "asyncio.Task[None]":
+        task = self._retiring[model] = asyncio.create_task(model.retire(self._hurry))
+        task.add_done_callback(lambda _: self._retiring.pop(model))
+        return task
+
+    async def _load_members(self, name: str, models: Mapping[str, Found]) -> None:
+        _check_circles(name, models, ())
+        members = {member for source in models[name].sources for member in source.members}
+        for member in sorted(members - models.keys() - self._catalog.serving.keys()):
+            raise LoadError(f"its step {quoted(member)} is not in the repository; add that model")
+        loads = [self._load_member(member, models) for member in members & models.keys()]
+        for outcome in await asyncio.gather(*loads, return_exceptions=True):
+            if outcome:
+                raise outcome
+
+    async def _load_member(self, name: str, models: Mapping[str, Found]) -> None:
+        try:
+            await self.load(name, models)
+        except LoadError:
+            if name not in self._catalog.serving:
+                raise
+
+    async def _copies(self, name: str, found: Found, again: bool) -> dict[str, ServedModel]:
+        old = self._catalog.serving.get(name, {})
+        prints = await asyncio.to_thread(fingerprints, found) if self._reloads else {}
+        kept = {
+            source.version: model
+            for source in found.sources
+            if (model := old.get(source.version))
+            and model.fingerprint == prints.get(source.version, 0)
+            and model.source == source
+        }
+        wants_anew = any(m.source.reload_unchanged or m.scheduler.fault for m in kept.values())
+        if again and wants_anew and len(kept) == len(old) == len(found.sources):
+            kept = {}
+        fresh: dict[str, ServedModel] = {}
+
+        async def start(source: ModelSource) -> None:
+            began, previous = monotonic(), old.get(source.version)
+            stats = previous.stats if previous else Stats()
+            try:
+                scheduler = await start_scheduler(source, stats, self._desk, self._catalog.member)
+            except LoadError as error:
+                several = len(found.sources) > 1
+                raise LoadError(f"version {source.version}: " * several + str(error)) from None
+            model = fresh[source.version] = ServedModel(scheduler, self._cache)
+            model.fingerprint = prints.get(source.version, 0)
+            model.load_seconds = monotonic() - began
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for source in found.sources:
+                    if source.version not in kept:
+                        group.create_task(start(source))
+        except BaseException as error:
+            await asyncio.gather(*(model.scheduler.stop() for model in fresh.values()))
+            raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None
+        return {source.version: (kept | fresh)[source.version] for source in found.sources}
+
+    def _swap(self, name: str, new: dict[str, ServedModel]) -> None:
+        old = self._catalog.serving.get(name, {})
+        self._catalog.serving[name] = new
+        del self._catalog.absent[name]
+        replaced = [model for model in old.values() if model not in new.values()]
+        for model in replaced:
+            (new.get(model.version) or self._catalog.find(name, "")).take_over_from(model)
+            self._retire(model)
+        for model in new.values():
+            if model not in old.values():
+                model.share_log_settings()  # They may have changed while it loaded.
+                for note in model.notes:
+                    log.info("model %s: %s", quoted(name), note)
+        if new != old:
+            self._forget_answers_through(name)
+
+    def _forget_answers_through(self, name: str) -> None:
+        """An ensemble's cached answers came from the copies of its members at that time."""
+        changed = [name]
+        for member in changed:
+            for model in self._catalog:
+                if member in model.source.members:
+                    model.forget_answers()
+                    changed += [] if model.name in changed else [model.name]
+
+
+def _check_circles(name: str, models: Mapping[str, Found], within: tuple[str, ...]) -> None:
+    if name in within:
+        raise LoadError(f"ensembles hold one another: {' > '.join(map(quoted, (*within, name)))}")
+    for source in models[name].sources if name in models else ():
+        for member in source.members:
+            _check_circles(member, models, (*within, name))
+
+
+def _failed(name: str, reason: str) -> LoadError:
+    return LoadError(f"model {quoted(name)} failed to load: {reason}")

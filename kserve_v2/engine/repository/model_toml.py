@@ -1,0 +1,36 @@
+"""Reads `model.toml`."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kserve_v2.api.settings import check_settings
+from kserve_v2.protocol.errors import LoadError
+from kserve_v2.system.text_files import read_text
+
+FILE_NAME = "model.toml"
+
+
+@dataclass(frozen=True)
+class ModelToml:
+    adapter: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def read_model_toml(folder: Path) -> ModelToml:
+    file = folder / FILE_NAME
+    if not file.exists():
+        return ModelToml()
+    text = read_text(file)
+    try:
+        values = tomllib.loads(text)
+        adapter, options = values.pop("adapter", None), values.pop("options", {})
+        if not isinstance(adapter, str | None):
+            raise LoadError('adapter must be a name in quotes, like "onnx"')
+        if not isinstance(options, dict):
+            raise LoadError("options must be a table: put its keys under a line [options]")
+        return ModelToml(adapter, check_settings(values, ("adapter", "options")), options)
+    except (tomllib.TOMLDecodeError, LoadError) as error:
+        raise LoadError(f"{file}: {error}") from None

@@ -1,0 +1,103 @@
+"""One loaded copy of one version of a model."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import count
+from time import monotonic
+
+from kserve_v2.api.source import Ensemble, ModelSource, Step
+from kserve_v2.engine.scheduling.cache import Hit, ResponseCache, Storing, cache_key
+from kserve_v2.engine.scheduling.ensemble import EnsembleScheduler
+from kserve_v2.engine.scheduling.merging import BatchKeys
+from kserve_v2.engine.scheduling.padding import pad
+from kserve_v2.engine.scheduling.scheduler import Scheduler
+from kserve_v2.engine.scheduling.sequence_scheduler import SequenceScheduler
+from kserve_v2.engine.supervision.handle_calls import Desk
+from kserve_v2.engine.supervision.pool import Pool
+from kserve_v2.ipc.description import Description
+from kserve_v2.ipc.frames import LOG_SETTINGS
+from kserve_v2.observability import logs
+from kserve_v2.observability.stats import Stats
+from kserve_v2.protocol.checks import check_request
+from kserve_v2.protocol.errors import LoadError, ServingError
+from kserve_v2.protocol.messages import Handle, InferRequest, Listener
+
+_copies = count()
+
+
+async def start_scheduler(
+    source: ModelSource, stats: Stats, desk: Desk, member: Callable[[Step], Description]
+) -> Scheduler | EnsembleScheduler:
+    """Raises LoadError."""
+    if isinstance(source.adapter, Ensemble):
+        try:
+            return EnsembleScheduler(source, stats, desk, member)
+        except ServingError as error:
+            raise LoadError(str(error)) from None
+    pool = Pool(source, desk)
+    await pool.start()
+    return (SequenceScheduler if pool.description.settings.sequences else Scheduler)(pool, stats)
+
+
+class ServedModel:
+    fingerprint = 0
+    load_seconds = 0.0
+
+    def __init__(self, scheduler: Scheduler | EnsembleScheduler, cache: ResponseCache) -> None:
+        self.scheduler = scheduler
+        self.source = source = scheduler.source
+        self.name, self.version, self.dialect = source.name, source.version, source.dialect
+        self.description = description = scheduler.description
+        self.signature = description.signature
+        self.stats = scheduler.stats
+        self.pool = scheduler.pool if isinstance(scheduler, Scheduler) else None
+        self._pads = bool(description.settings.pad_inputs)
+        self.notes = source.notes + description.notes
+        self._cache = cache if description.settings.response_cache and cache.most_bytes else None
+        self._cache_keys = BatchKeys(self.signature, description.settings.vary_headers, exact=True)
+        self._copy = next(_copies)
+
+    async def is_ready(self) -> bool:
+        if self.scheduler.fault:
+            return False
+        if self.pool is None or not self.description.reports_ready:
+            return True
+        return all(await asyncio.gather(*(each.reports_ready() for each in self.pool.instances)))
+
+    def submit(self, request: InferRequest, listener: Listener) -> Handle:
+        check_request(self.signature, request)
+        if self._pads and not request.http:
+            listener = pad(request, listener, self.description.settings)
+        if self._cache is None or request.schedule.sequence_id or request.streaming or request.http:
+            return self.scheduler.submit(request, listener)
+        start = monotonic()
+        key = self._copy, cache_key(self._cache_keys.of(request), request)
+        if response := self._cache.get(key):
+            response.id, self.stats.last_arrival = request.id, start
+            self.stats.cache_hits.add(monotonic() - start)
+            return Hit(response, listener)
+        self.stats.cache_misses.add(monotonic() - start)
+        return self.scheduler.submit(request, Storing(self._cache, key, listener))
+
+    def take_over_from(self, old: "ServedModel") -> None:
+        """Sequences that have begun on the old copy finish there."""
+        new, previous = self.scheduler, old.scheduler
+        if isinstance(new, SequenceScheduler) and isinstance(previous, SequenceScheduler):
+            new.follow(previous)
+
+    def forget_answers(self) -> None:
+        self._copy = next(_copies)
+
+    def share_log_settings(self) -> None:
+        for instance in self.pool.instances if self.pool else ():
+            instance.tell(LOG_SETTINGS, 0, dict(logs.settings))
+
+    async def retire(self, hurry: asyncio.Event) -> None:
+        """Answer what has been accepted, however long that takes, and then stop."""
+        try:
+            while not (
+                self.scheduler.is_idle or hurry.is_set() or (self.pool and self.pool.failure)
+            ):
+                await asyncio.sleep(0.01)
+        finally:
+            await self.scheduler.stop()

@@ -1,0 +1,65 @@
+"""What a server is given to serve, checked before any port opens if it is on this machine."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kserve_v2.api.model import Model
+from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.options import CONTROL_MODES, Options
+from kserve_v2.engine.repository.discovery import ONLY_VERSION, check_name
+from kserve_v2.engine.repository.finder import Finder, Found
+from kserve_v2.engine.repository.remote_finder import RemoteFinder
+from kserve_v2.engine.storage.urls import is_url
+from kserve_v2.protocol.errors import LoadError, listed
+
+log = logging.getLogger("kserve_v2")
+_Path = str | os.PathLike[str]
+
+
+def find_models(
+    given: Mapping[str, Model] | _Path | Sequence[_Path], options: Options
+) -> tuple[Finder | None, dict[str, Found] | None]:
+    """Raises LoadError if there is nothing to serve, now or later.
+
+    The models are None if they must be downloaded first, which `first_scan` does.
+    """
+    mode = options.model_control_mode
+    if mode not in CONTROL_MODES:
+        raise LoadError(f"the model control mode must be one of {listed(CONTROL_MODES)}")
+    if options.load_model and mode != "explicit":
+        raise LoadError("--load-model needs --model-control-mode explicit")
+    if isinstance(given, Mapping):
+        if mode != "none":
+            raise LoadError(f"the model control mode {mode} needs a path, not model objects")
+        return None, {name: Found(None, [_source_of(name, each)]) for name, each in given.items()}
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    if any(map(is_url, paths)):
+        return RemoteFinder(paths, options.name, options.layout), None
+    finder = Finder([Path(path) for path in paths], options.name, options.layout)
+    return finder, first_scan(finder, options)
+
+
+def first_scan(finder: Finder | None, options: Options) -> dict[str, Found]:
+    assert finder is not None
+    mode = options.model_control_mode
+    models, expected = finder.scan(), finder.own.expected
+    # A bucket has no folders, so a mistyped path looks like an empty one.
+    may_be_empty = options.layout is not None and not isinstance(finder, RemoteFinder)
+    if not models and mode == "none" and not may_be_empty:
+        places = ", ".join(finder.places)
+        raise LoadError(f"no model in {places}; expected <name>/[<version>/]{expected}")
+    for folder in finder.skipped if options.layout is None else ():
+        log.warning("%s is not served: it has no %s", folder, expected)
+    for found in models.values() if options.exit_on_error and mode != "explicit" else ():
+        if found.error:
+            raise LoadError(found.error)
+    return models
+
+
+def _source_of(name: str, model: Model) -> ModelSource:
+    check_name(name)
+    if not isinstance(model, Model):
+        raise TypeError(f"model {name!r} must be an instance of a Model subclass, got {model!r}")
+    return ModelSource(name, ONLY_VERSION, model, settings={"isolation": "thread"})

@@ -1,0 +1,319 @@
+"""Drives one model version: admits requests, and feeds batches to its free instances."""
+
+import asyncio
+import math
+from collections import Counter, deque
+from time import monotonic
+
+from kserve_v2.engine.scheduling.job import Job, Part
+from kserve_v2.engine.scheduling.merging import BatchKeys
+from kserve_v2.engine.scheduling.policy import Batch, BatchQueue
+from kserve_v2.engine.scheduling.timer import Alarm
+from kserve_v2.engine.supervision.instance import Instance
+from kserve_v2.engine.supervision.pool import Pool
+from kserve_v2.engine.supervision.tasks import RunningCall
+from kserve_v2.observability.stats import BACKEND, REJECTED, Stats
+from kserve_v2.protocol.checks import count_rows, remember
+from kserve_v2.protocol.errors import (
+    InvalidRequest,
+    ServingError,
+    TimedOut,
+    Unavailable,
+    as_serving_error,
+    quoted,
+)
+from kserve_v2.protocol.messages import Form, InferRequest, Listener
+
+MAX_QUEUE_BYTES = 512 << 20
+_SURELY_ALONE = 16  # requests in a row that met no other
+_CREDENTIALS = frozenset({b"authorization", b"proxy-authorization", b"cookie"})
+
+
+class Scheduler:
+    def __init__(self, pool: Pool, stats: Stats) -> None:
+        """The pool has started."""
+        self.pool = pool
+        self.source = pool.source
+        self.description = pool.description
+        self.stats = stats
+        self.waiting = 0
+        self._signature = pool.description.signature
+        self._settings = settings = pool.description.settings
+        self._by_level = settings.by_level()
+        self._waiting_by_level: Counter[int] = Counter()
+        self._waiting_bytes = 0
+        self._unanswered = self._lone_streak = 0
+        self._name = quoted(self.source.name)
+        self._loop = asyncio.get_running_loop()
+        self._keys = BatchKeys(self._signature, settings.vary_headers)
+        self._measured: dict[Form | None, tuple[int, str | None, int]] = {}
+        self._queue = self._new_queue()
+        self._reruns: deque[list[Part]] = deque()
+        self._dispatch_due = False
+        self._delay_alarm = Alarm(self._dispatch)
+        self._expiry_alarm = Alarm(self._expire)
+        pool.work_for(self)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every accepted request has been answered."""
+        return not self._unanswered
+
+    @property
+    def fault(self) -> str:
+        """Why the model cannot serve just now, if it cannot."""
+        return "" if self.pool.can_serve else self.pool.failure or "its worker has died or hangs"
+
+    async def stop(self) -> None:
+        self.fail_waiting(Unavailable(f"model {self._name} is being unloaded"))
+        self._delay_alarm.clear()
+        self._expiry_alarm.clear()
+        await self.pool.stop()
+
+    def submit(self, request: InferRequest, listener: Listener) -> Job:
+        """Queue a checked request. The listener hears nothing before this returns."""
+        # While a dead worker is being replaced, requests wait for the new one.
+        if self.pool.failure and (fault := self.fault):
+            raise Unavailable(f"model {self._name} is not ready: {fault}")
+        settings, level = self._settings, 0
+        rows, tensors_key, weight = self._measured.get(request.form) or self._measure(request)
+        rows = 0 if request.streaming else rows
+        key = self._keys.of(request, tensors_key) if rows and tensors_key else None
+        if not settings.forward_credentials:
+            for name, _ in request.headers:
+                if name in _CREDENTIALS:
+                    request.headers = [
+                        each for each in request.headers if each[0] not in _CREDENTIALS
+                    ]
+                    break
+        if settings.priority_levels:
+            level = settings.level_of(request.schedule.priority)
+            settings = self._by_level.get(level, settings)
+        if request.wire_size > weight:
+            weight = request.wire_size
+        if (
+            self.waiting >= settings.max_queue_size
+            or self._waiting_bytes + weight > MAX_QUEUE_BYTES
+        ):
+            self._check_room(level, settings.max_queue_size, weight)
+        job = Job(self, request, listener, key, rows, level, weight)
+        patience = settings.queue_timeout_ms / 1000 or math.inf
+        if request.schedule.timeout and settings.allow_timeout_override:
+            patience = min(patience, request.schedule.timeout / 1e6)
+        job.expires = job.arrived + patience
+        if request.deadline and request.deadline < job.expires:
+            job.expires = request.deadline
+        if job.expires < self._expiry_alarm.due:
+            self._expiry_alarm.set(job.expires)
+        self._enqueue(job)
+        self.stats.last_arrival = job.arrived
+        self.waiting += 1
+        if level:
+            self._waiting_by_level[level] += 1
+        self._waiting_bytes += weight
+        self._unanswered += 1
+        self._lone_streak = self._lone_streak + 1 if self._unanswered == 1 else 0
+        if self._lone_streak > _SURELY_ALONE and job.expires - job.arrived > 1:
+            self._dispatch()  # Nobody will join it, so it need not wait for the loop's turn to end.
+        elif not self._dispatch_due:
+            self._dispatch_soon()
+        return job
+
+    def forget(self, job: Job, error: ServingError | None, cancelled: bool) -> None:
+        """A job has ended, in whatever way."""
+        now = monotonic()
+        if job.queued:
+            self._dequeue(job)
+            self._left_the_queue(job)
+        self._queue.answered(now)
+        self._unanswered -= 1
+        if cancelled:
+            self.stats.cancelled += 1
+        elif error:
+            self.stats.count_failure(BACKEND if job.started else REJECTED, now - job.arrived)
+
+    def fail_waiting(self, error: ServingError) -> None:
+        for job in self._queued_jobs() + [part.job for each in self._reruns for part in each]:
+            job.fail(error)
+
+    def instances_changed(self) -> None:
+        self._dispatch()
+
+    def call_returned(self, call: RunningCall, seconds: float) -> None:
+        self.stats.count_batch(sum(call.rows), seconds)
+        if 1 < call.size >= self.waiting and not self._reruns and not self._dispatch_due:
+            # Callers who have just been answered tend to be back at once. One look at the sockets
+            # lets them join the few that wait; else two half batches would take turns for ever.
+            self._dispatch_due = True
+            self._loop.call_soon(self._loop.call_soon, self._dispatch)
+        elif self.waiting or self._reruns:
+            self._dispatch()
+
+    def call_raised(self, parts: list[Part], error: ServingError, merged: bool) -> None:
+        settings = self._settings
+        runs_once = self._signature.streaming or settings.sequences
+        if merged and settings.retry_failed_batches and not runs_once:
+            middle = len(parts) // 2
+            self._reruns.extendleft((parts[middle:], parts[:middle]))
+            return
+        if merged:  # The error may quote another caller's data.
+            error = ServingError(
+                f"model {self._name} failed on a batch that held this request; "
+                "the server's log has the details"
+            )
+        for part in parts:
+            part.fail(error)
+
+    def call_never_started(self, parts: list[Part], error: ServingError) -> None:
+        for part in parts:
+            if part.resent:  # Perhaps reading it is what kills the worker.
+                part.fail(error)
+            part.resent = True
+        self._reruns.appendleft(parts)
+        self._dispatch()
+
+    def _new_queue(self) -> BatchQueue[Job]:
+        settings = self._settings
+        return BatchQueue(
+            settings.max_batch_size,
+            settings.max_delay_ms / 1000,
+            # A sequence's next request waits for its last, so arrivals say nothing of company.
+            fixed_delay=self.source.dialect.fixed_delay or settings.sequences,
+            preferred=settings.preferred_batch_sizes,
+            merge=settings.merge_requests,
+        )
+
+    def _enqueue(self, job: Job) -> None:
+        self._queue.add(job)
+
+    def _dequeue(self, job: Job) -> None:
+        self._queue.remove(job)
+
+    def _demote(self, job: Job) -> None:
+        self._queue.demote(job)
+
+    def _queued_jobs(self) -> list[Job]:
+        return self._queue.entries()
+
+    def _measure(self, request: InferRequest) -> tuple[int, str | None, int]:
+        """Its rows, the tensors' part of its key, and their bytes: the same for all of its form."""
+        rows = self._count_rows(request) if self._settings.max_batch_size else 0
+        key = self._keys.of_tensors(request) if rows and self._settings.merge_requests else None
+        measures = rows, key, sum(array.nbytes for array in request.inputs.values())
+        if request.form:
+            remember(self._measured, request.form, measures)
+        return measures
+
+    def _count_rows(self, request: InferRequest) -> int:
+        """0 for a request that runs whole and alone."""
+        try:
+            rows = count_rows(request.inputs)
+        except InvalidRequest:
+            if self._signature.check_inputs:
+                raise
+            return 0  # The model judges its own inputs.
+        settings = self._settings
+        if rows <= settings.max_batch_size:
+            return rows
+        if settings.oversize == "whole":
+            return 0
+        if settings.oversize == "refuse" or self._signature.streaming:
+            raise too_many_rows(self.source.name, request, rows, settings.max_batch_size)
+        return rows
+
+    def _check_room(self, level: int, most: int, weight: int) -> None:
+        self._dispatch()  # An idle instance may be about to take some.
+        waiting = self._waiting_by_level[level] if level else self.waiting
+        if waiting >= most or (self.waiting and self._waiting_bytes + weight > MAX_QUEUE_BYTES):
+            raise Unavailable(
+                f"Exceeds maximum queue size: the queue of model {self._name} is full, "
+                f"with {waiting} requests; try again later"
+            )
+
+    def _left_the_queue(self, job: Job) -> None:
+        job.queued = False
+        self.waiting -= 1
+        if job.level:
+            self._waiting_by_level[job.level] -= 1
+        self._waiting_bytes -= job.weight
+
+    def _dispatch_soon(self) -> None:
+        """After this turn of the loop, so that requests read in the same turn go together."""
+        if not self._dispatch_due:
+            self._dispatch_due = True
+            self._loop.call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._dispatch_due = False
+        while (self._reruns or self._queue) and (instance := self.pool.free_instance()):
+            now = monotonic()
+            if self._reruns:
+                parts = self._reruns.popleft()
+            else:
+                batch = self._queue.take(now)
+                if not isinstance(batch, list):
+                    self._delay_alarm.set(batch)
+                    return
+                parts = self._cut(batch)
+            # Failing one request may end another of the same caller's.
+            for part in parts:
+                self._may_run(part.job, now)
+            self._run(instance, [part for part in parts if not part.job.over])
+
+    def _cut(self, batch: Batch[Job]) -> list[Part]:
+        parts = []
+        for job, start, stop in batch:
+            if stop == job.rows:
+                self._left_the_queue(job)
+            parts.append(job.cut(start, stop))
+        return parts
+
+    def _may_run(self, job: Job, now: float) -> bool:
+        if now >= job.expires and (error := self._expiry_error(job, now)):
+            job.fail(error)
+        elif not job.started:
+            job.started = now
+            job.expires = job.request.deadline or math.inf
+        return not job.over
+
+    def _run(self, instance: Instance, parts: list[Part]) -> RunningCall | None:
+        if not parts:
+            return None
+        self.stats.executions += 1
+        try:
+            return instance.run(parts)
+        except Exception as fault:
+            error = as_serving_error(fault)
+            for part in parts:
+                part.fail(error)
+            return None
+
+    def _expire(self) -> None:
+        now = monotonic()
+        for job in self._queued_jobs():
+            if now >= job.expires and job.queued:
+                if error := self._expiry_error(job, now):
+                    job.fail(error)
+                    continue
+                job.expires = job.request.deadline or math.inf
+                self._demote(job)
+            self._expiry_alarm.set(job.expires)
+
+    def _expiry_error(self, job: Job, now: float) -> ServingError | None:
+        """None if a late request only loses its place."""
+        if now >= (job.request.deadline or math.inf):
+            return TimedOut(f"the deadline passed while waiting for model {self._name}")
+        if self._by_level.get(job.level, self._settings).on_queue_timeout == "delay":
+            return None
+        return Unavailable(
+            f"Request timeout expired: it waited for model {self._name} longer than its own "
+            f"timeout or the model's queue_timeout_ms ({(job.expires - job.arrived) * 1000:.6g} "
+            "ms), and did not run; try again later"
+        )
+
+
+def too_many_rows(model: str, request: InferRequest, rows: int, most: int) -> InvalidRequest:
+    return InvalidRequest(
+        f"input {quoted(next(iter(request.inputs)))} has a batch of {rows} rows, but the "
+        f"batch-size must be <= {most} for model {quoted(model)} (its max_batch_size); send fewer"
+    )

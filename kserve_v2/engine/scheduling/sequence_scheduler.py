@@ -1,0 +1,154 @@
+"""Drives a model whose requests come in sequences."""
+
+import asyncio
+import math
+from time import monotonic
+from typing import cast
+from weakref import WeakSet
+
+from kserve_v2.engine.scheduling.job import Job, Part
+from kserve_v2.engine.scheduling.scheduler import Scheduler
+from kserve_v2.engine.scheduling.sequences import Sequence, SequenceQueue
+from kserve_v2.engine.scheduling.timer import Alarm
+from kserve_v2.engine.supervision.instance import Instance
+from kserve_v2.engine.supervision.pool import Pool
+from kserve_v2.engine.supervision.tasks import RunningCall
+from kserve_v2.ipc.frames import DROP_SEQUENCE
+from kserve_v2.observability.stats import Stats
+from kserve_v2.protocol.errors import InvalidRequest, ServingError, TimedOut, quoted
+from kserve_v2.protocol.messages import InferRequest, Listener
+
+
+class SequenceScheduler(Scheduler):
+    """A sequence that misses a request is broken off: the rest would run on the wrong state."""
+
+    def __init__(self, pool: Pool, stats: Stats) -> None:
+        super().__init__(pool, stats)
+        self._replaced: WeakSet[SequenceScheduler] = WeakSet()
+        settings = self._settings
+        idle = settings.sequence_idle_ms / 1000 or math.inf
+        self._sequences = SequenceQueue(settings.max_sequences, idle, self._new_queue, self._drop)
+        self._calls: dict[RunningCall, list[Sequence[Job]]] = {}
+        self._running: dict[Job, Sequence[Job]] = {}
+        self._idle_alarm = Alarm(self._dispatch)
+        self.instances_changed()
+
+    def follow(self, old: "SequenceScheduler") -> None:
+        """This copy replaces that one, whose open sequences still go there."""
+        self._replaced |= {old, *old._replaced}
+
+    def submit(self, request: InferRequest, listener: Listener) -> Job:
+        id = request.schedule.sequence_id
+        if not id:
+            raise InvalidRequest(
+                f'model {self._name} takes sequences; send the parameter "sequence_id", '
+                'and "sequence_start": true with the first request'
+            )
+        if not request.schedule.sequence_start and not self._sequences.is_open(id):
+            for old in self._replaced:
+                if old._sequences.is_open(id):
+                    return old.submit(request, listener)
+            raise InvalidRequest(
+                f"sequence {quoted(id)} of model {self._name} has not started, has ended, was idle "
+                f"for {self._settings.sequence_idle_ms:g} ms or lost a request; "
+                'begin again with "sequence_start": true'
+            )
+        job = super().submit(request, listener)
+        for old in self._replaced if request.schedule.sequence_start else ():
+            old._sequences.close(id, monotonic())
+            old._dispatch_soon()
+        return job
+
+    @property
+    def is_idle(self) -> bool:
+        return super().is_idle and not self._sequences
+
+    async def stop(self) -> None:
+        await super().stop()
+        self.instances_changed()
+        self._idle_alarm.clear()
+
+    def forget(self, job: Job, error: ServingError | None, cancelled: bool) -> None:
+        sequence = self._running.pop(job, None)
+        _, _, _, started, ended = job.request.schedule
+        # A start that the model refuses begins nothing, and must not hold a slot.
+        refused = started and error is not None and error.status == InvalidRequest.status
+        if sequence and not ended and (cancelled or refused or isinstance(error, TimedOut)):
+            self._fail_soon(self._sequences.break_off(sequence, monotonic()), "lost a request")
+        super().forget(job, error, cancelled)
+        self._dispatch_soon()
+
+    def instances_changed(self) -> None:
+        alive = self.pool.instances
+        for instance in [each for each in self._sequences.lanes if each not in alive]:
+            self._fail_soon(self._sequences.close_lane(instance), "lost its state with its worker")
+        self._calls = {call: each for call, each in self._calls.items() if call.instance in alive}
+        for instance in alive:
+            if instance not in self._sequences.lanes:
+                self._sequences.open_lane(instance)
+        self._dispatch()
+
+    def call_returned(self, call: RunningCall, seconds: float) -> None:
+        for sequence in self._calls.pop(call, ()):
+            self._sequences.returned(sequence, monotonic())
+        self.stats.count_batch(sum(call.rows), seconds)
+        self._dispatch()
+
+    def call_never_started(self, parts: list[Part], error: ServingError) -> None:
+        for part in parts:
+            part.fail(error)
+
+    def _count_rows(self, request: InferRequest) -> int:
+        rows = super()._count_rows(request)
+        if rows > 1:
+            raise InvalidRequest(f"a request of a sequence has one row, but this has {rows}")
+        return rows
+
+    def _enqueue(self, job: Job) -> None:
+        self._sequences.add(job, job.request.schedule)
+
+    def _dequeue(self, job: Job) -> None:
+        self._fail_soon(self._sequences.remove(job, monotonic()), "lost a request")
+
+    def _queued_jobs(self) -> list[Job]:
+        return self._sequences.entries()
+
+    def _demote(self, job: Job) -> None:
+        """Its place is its sequence's."""
+
+    def _dispatch(self) -> None:
+        self._dispatch_due = False
+        now = monotonic()
+        self._idle_alarm.set(self._sequences.expire(now))
+        for lane in list(self._sequences.lanes.values()):
+            instance = cast(Instance, lane.owner)
+            while lane.queue and instance.is_free:
+                batch = lane.queue.take(now)
+                if not isinstance(batch, list):
+                    self._delay_alarm.set(batch)
+                    break
+                self._run_next(instance, self._cut(batch), now)
+
+    def _run_next(self, instance: Instance, parts: list[Part], now: float) -> None:
+        sequences = [self._sequences.started(part.job) for part in parts]
+        for part, sequence in zip(parts, sequences, strict=True):
+            part.seat = sequence.slot, sequence.serial
+            self._running[part.job] = sequence
+            if not self._may_run(part.job, now) and not part.request.schedule.sequence_end:
+                self._fail_soon(self._sequences.break_off(sequence, now), "lost a request")
+        if call := self._run(instance, [part for part in parts if not part.job.over]):
+            self._calls[call] = sequences
+        else:
+            for sequence in sequences:
+                self._sequences.returned(sequence, now)
+
+    def _fail_soon(self, jobs: list[Job], fault: str) -> None:
+        """Not at once, because a caller who hears may act on the queue that is being changed."""
+        for job in jobs:
+            id = quoted(job.request.schedule.sequence_id)
+            error = ServingError(f"sequence {id} of model {self._name} {fault}; start it again")
+            asyncio.get_running_loop().call_soon(job.fail, error)
+
+    def _drop(self, sequence: Sequence[Job]) -> None:
+        assert sequence.lane is not None
+        cast(Instance, sequence.lane.owner).tell(DROP_SEQUENCE, sequence.slot, sequence.serial)

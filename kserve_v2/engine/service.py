@@ -1,0 +1,215 @@
+"""The protocol's calls. Both transports are thin doors onto this."""
+
+import asyncio
+import re
+import uuid
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol
+
+import kserve_v2
+from kserve_v2.engine.access import Access
+from kserve_v2.engine.extensions.outputs import OutputFinisher
+from kserve_v2.engine.extensions.shared_memory import SharedMemory
+from kserve_v2.engine.extensions.statistics import model_statistics
+from kserve_v2.engine.options import Options
+from kserve_v2.engine.repository.catalog import READY, Catalog
+from kserve_v2.engine.repository.control import Control
+from kserve_v2.engine.repository.finder import Finder
+from kserve_v2.engine.repository.loader import Loader
+from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.engine.uploads import Uploads
+from kserve_v2.observability import logs
+from kserve_v2.observability.model_metrics import ModelMetrics
+from kserve_v2.observability.route_metrics import CountedRequest, Traffic
+from kserve_v2.observability.stats import OTHER, REJECTED
+from kserve_v2.observability.tracing import start_tracing
+from kserve_v2.protocol.errors import Unavailable, Unsupported, quoted
+from kserve_v2.protocol.messages import Handle, InferRequest, Listener, Parameters
+from kserve_v2.protocol.schedule import UNSCHEDULED, take_schedule
+from kserve_v2.protocol.specs import TensorSpec
+
+_EXTENSIONS = (
+    "binary_tensor_data",
+    "classification",
+    "logging",
+    "model_configuration",
+    "model_repository",
+    "model_repository(unload_dependents)",
+    "parameters",
+    "schedule_policy",
+    "sequence",
+    "statistics",
+)
+# Among a request's headers: the name of another, as it was sent. No real name has a colon.
+SPELLING = b":spelling"
+NO_CUDA_MEMORY = "CUDA shared memory is not supported; use system shared memory, or send the data"
+NO_TRACE = "the trace extension is not supported; Server-Timing and the statistics give the times"
+
+
+class Caller(Listener, Protocol):
+    """A transport's side of one inference."""
+
+    can_stream: bool
+    transport: Literal["http", "grpc"]
+
+    def decode(self, model: ServedModel) -> InferRequest: ...
+
+
+class Service:
+    def __init__(self, options: Options, finder: Finder | None = None) -> None:
+        self.options = options
+        self.max_request_bytes = options.max_request_bytes
+        self.stopping = False  # It is no longer ready,
+        self.refusing = False  # and then it takes no new work.
+        self.grpc_port: int | None = None  # once it is open
+        has_keys = options.api_key or options.control_key
+        self.access = Access(options.api_key, options.control_key) if has_keys else None
+        self.uploads = Uploads(max(options.max_upload_bytes, options.max_request_bytes))
+        self.tracing = start_tracing(options.otlp_endpoint)
+        self.catalog = Catalog()
+        self.model_metrics = ModelMetrics()
+        self.traffic = None
+        if prefix := options.http_metrics_prefix:
+            self.traffic = Traffic(self.model_metrics, prefix, options.server_name)
+        self.shared_memory = SharedMemory(options.allow_client_shm)
+        reloads = options.model_control_mode != "none"
+        self.loader = Loader(self.catalog, self, options.response_cache_bytes, reloads)
+        self.control = Control(self.catalog, self.loader, finder, options)
+        patterns = {"http": options.http_header_pattern, "grpc": options.grpc_header_pattern}
+        self._forwarded = {on: re.compile(each, re.I) for on, each in patterns.items() if each}
+
+    async def is_ready(self) -> bool:
+        if self.stopping or not self.control.has_started:
+            return False
+        if not self.options.strict_readiness:
+            return True
+        if self.control.failed_at_start - self.catalog.serving.keys():
+            return False
+        # An ensemble's steps speak for themselves, and one may have been unloaded on purpose.
+        models = [model for model in self.catalog if model.pool]
+        asking = [model.is_ready() for model in models if model.description.reports_ready]
+        return all(await asyncio.gather(*asking)) and not any(m.scheduler.fault for m in models)
+
+    async def is_model_ready(self, name: str, version: str) -> bool:
+        """Raises NotFound for a model that is unknown or unloaded."""
+        try:
+            return await self.catalog.find(name, version).is_ready() and not self.stopping
+        except Unavailable:
+            return False
+
+    def server_metadata(self) -> dict[str, Any]:
+        extensions = [*_EXTENSIONS, *["system_shared_memory"] * self.shared_memory.enabled]
+        return {
+            "name": self.options.server_name,
+            "version": self.options.server_version or kserve_v2.__version__,
+            "extensions": list(dict.fromkeys([*self.options.more_extensions, *extensions])),
+        }
+
+    def model_metadata(self, name: str, version: str) -> dict[str, Any]:
+        model = self.catalog.find(name, version)
+        signature = model.signature
+        return {
+            "name": name,
+            "versions": [version] if version else list(filter(None, self.catalog.serving[name])),
+            "platform": signature.platform,
+            "inputs": [_tensor_metadata(spec) for spec in signature.inputs],
+            "outputs": [_tensor_metadata(spec) for spec in signature.outputs],
+            **model.description.metadata,
+        }
+
+    def statistics(self, name: str, version: str) -> dict[str, Any]:
+        """With no name, of all models; with no version, of all versions."""
+        models = [self.catalog.find(name, version)] if name else list(self.catalog)
+        if name and not version:
+            models = list(self.catalog.serving[name].values())
+        return {"model_stats": [model_statistics(model) for model in models]}
+
+    async def index(self, only_ready: bool) -> list[dict[str, str]]:
+        if only_ready:
+            return [entry for entry in self.catalog.index() if entry["state"] == READY]
+        return await self.control.index()
+
+    async def load(self, name: str, parameters: Parameters) -> None:
+        await self.control.load(name, parameters)
+
+    async def unload(self, name: str, parameters: Parameters) -> None:
+        await self.control.unload(name, parameters)
+
+    def log_settings(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        if changes := {key: value for key, value in changes.items() if value is not None}:
+            logs.check_changes(changes)
+            logs.apply_settings(changes)
+            for model in self.catalog:
+                model.share_log_settings()
+        return logs.extension_settings()
+
+    def infer(self, name: str, version: str, caller: Caller) -> Handle:
+        """Start an inference. It raises if the request is refused; else the caller hears later."""
+        model = self.catalog.find(name, version)
+        dialect, counted = model.dialect, None
+        listener: Listener = caller
+        if dialect.request_metrics:
+            label = version or ("None" if caller.transport == "http" else "")
+            listener = counted = CountedRequest(self.model_metrics, model, label, caller)
+        try:
+            if model.signature.streaming and not caller.can_stream:
+                raise _streams(name, "generate_stream, or gRPC's ModelStreamInfer")
+            request = caller.decode(model)
+            if self.access:
+                request.headers = self.access.without_keys(request.headers)
+            if dialect.make_id and not request.id:
+                request.id = str(uuid.uuid4())
+            if request.parameters and not dialect.free_parameters:
+                request.schedule = take_schedule(request.parameters)
+            if self._forwarded:
+                self._forward_headers(request, caller.transport)
+            if request.elsewhere:
+                self.shared_memory.read_inputs(request)
+            if request.output_parameters:
+                listener = OutputFinisher(request, listener, model.description, self.shared_memory)
+            if self.tracing:
+                return self.tracing.submit(model, request, listener)
+            return model.submit(request, listener)
+        except Exception as error:
+            if counted:
+                counted.count(failed=True)
+            _count_refusal(model, error)
+            raise
+
+    def call(
+        self, name: str, version: str, request: InferRequest, listener: Listener, can_stream: bool
+    ) -> Handle:
+        """The same, for an ensemble's step or a model that calls another."""
+        model = self.catalog.find(name, version)
+        try:
+            if model.signature.streaming and not can_stream:
+                raise _streams(name, "a call that takes a stream")
+            request.streaming &= model.signature.streams_on_request
+            if (schedule := take_schedule(request.parameters)) is not UNSCHEDULED:
+                request.schedule = schedule
+            if self.tracing:
+                return self.tracing.submit(model, request, listener)
+            return model.submit(request, listener)
+        except Exception as error:
+            _count_refusal(model, error)
+            raise
+
+    def _forward_headers(self, request: InferRequest, transport: str) -> None:
+        if pattern := self._forwarded.get(transport):
+            spelled = {value.lower(): value for name, value in request.headers if name == SPELLING}
+            request.headers = [each for each in request.headers if each[0] != SPELLING]
+            for raw_name, value in request.headers:
+                if pattern.search(name := spelled.get(raw_name, raw_name).decode("latin-1")):
+                    request.parameters[name] = value.decode(errors="replace")
+
+
+def _streams(name: str, way: str) -> Unsupported:
+    return Unsupported(f"model {quoted(name)} streams its replies (it is decoupled); use {way}")
+
+
+def _count_refusal(model: ServedModel, error: Exception) -> None:
+    model.stats.count_failure(REJECTED if isinstance(error, Unavailable) else OTHER)
+
+
+def _tensor_metadata(spec: TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "datatype": spec.datatype.value, "shape": list(spec.shape)}

@@ -1,0 +1,137 @@
+"""The front process's side of what a model asks of it through `self.server`."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from kserve_v2.ipc.frames import ANSWER, CANCEL, CREDIT, pack, unpack
+from kserve_v2.observability.model_metrics import ModelMetrics
+from kserve_v2.protocol.datatypes import Array
+from kserve_v2.protocol.errors import NotFound, ServingError, as_serving_error
+from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener, Parameters
+
+Send = Callable[[Any, Sequence[Array]], None]
+
+
+class Desk(Protocol):
+    """The rest of the server, as a model or an ensemble sees it."""
+
+    model_metrics: ModelMetrics
+
+    def call(
+        self, name: str, version: str, request: InferRequest, listener: Listener, can_stream: bool
+    ) -> Handle: ...
+    async def is_model_ready(self, name: str, version: str) -> bool: ...
+    async def load(self, name: str, parameters: Parameters) -> None: ...
+    async def unload(self, name: str, parameters: Parameters) -> None: ...
+
+
+class _Errand:
+    handle: Handle | None = None
+
+    def __init__(self, number: int, send: Send, running: dict[int, "_Errand"]) -> None:
+        self._number = number
+        self._send = send
+        self._running = running
+
+    def on_response(self, response: InferResponse) -> None:
+        blobs: list[Array] = []
+        reply = None
+        if response.outputs is not None:
+            reply = pack(response.outputs, blobs), response.parameters, response.model_version
+        self.answer(reply, response.final, blobs=blobs)
+
+    def on_error(self, error: ServingError) -> None:
+        self.answer(None, error=(str(error), *error.codes))
+
+    def answer(
+        self, value: Any, final: bool = True, error: Any = None, blobs: Sequence[Array] = ()
+    ) -> None:
+        if final:
+            self._running.pop(self._number, None)
+        self._send((ANSWER, self._number, (value, final, error)), blobs)
+
+
+class Errands:
+    """Those of one worker. A message is `(kind, number, payload)`."""
+
+    def __init__(
+        self,
+        desk: Desk,
+        model_name: str,
+        send: Send,
+        request_of: Callable[[int], InferRequest | None],
+    ) -> None:
+        self._desk = desk
+        self._request_of = request_of
+        self._model_name = model_name
+        self._send = send
+        self._running: dict[int, _Errand] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def receive(self, kind: str, number: int, payload: Any, blobs: list[Any]) -> None:
+        if kind in (CANCEL, CREDIT):
+            errand = (
+                self._running.pop(number, None) if kind == CANCEL else self._running.get(number)
+            )
+            if errand and errand.handle:
+                errand.handle.cancel() if kind == CANCEL else errand.handle.acknowledge()
+        elif kind == "update metric":
+            self._desk.model_metrics.update(*payload)
+        else:
+            errand = self._running[number] = _Errand(number, self._send, self._running)
+            try:
+                self._start(errand, kind, payload, blobs)
+            except Exception as error:
+                errand.on_error(as_serving_error(error))
+
+    def close(self) -> None:
+        """The worker has gone. A load that it asked for carries on."""
+        while self._running:
+            _, errand = self._running.popitem()
+            if errand.handle:
+                errand.handle.cancel()
+
+    def _start(self, errand: _Errand, kind: str, payload: Any, blobs: list[Any]) -> None:
+        desk = self._desk
+        if kind == "infer":
+            packed, parameters, can_stream, name, version, id, outputs = payload
+            request = InferRequest(id, parameters, unpack(packed, blobs), outputs, {}, {}, [])
+            request.streaming = can_stream
+            errand.handle = desk.call(name, version, request, errand, can_stream)
+        elif kind == "make metric":
+            desk.model_metrics.make(self._model_name, *payload)
+            errand.answer(True)
+        elif kind == "read metric":
+            errand.answer(desk.model_metrics.read(payload))
+        else:
+            task = asyncio.create_task(self._run(errand, kind, payload))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _run(self, errand: _Errand, kind: str, payload: Any) -> None:
+        try:
+            if kind == "next request":
+                await self._read_more(errand, self._request_of(payload))
+            elif kind == "is ready":
+                errand.answer(await self._is_ready(*payload))
+            else:
+                await (self._desk.load if kind == "load" else self._desk.unload)(*payload)
+                errand.answer(True)
+        except Exception as error:
+            errand.on_error(as_serving_error(error))
+
+    async def _is_ready(self, name: str, version: str) -> bool:
+        try:
+            return await self._desk.is_model_ready(name, version)
+        except NotFound:
+            return False
+
+    async def _read_more(self, errand: _Errand, first: InferRequest | None) -> None:
+        if first is None or first.read_more is None or (request := await first.read_more()) is None:
+            errand.answer(None)
+            return
+        blobs: list[Array] = []
+        keys = ("id", "parameters", "outputs", "input_parameters", "output_parameters")
+        fields = {key: getattr(request, key) for key in keys}
+        errand.answer(fields | {"inputs": pack(request.inputs, blobs)}, blobs=blobs)

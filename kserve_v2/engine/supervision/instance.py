@@ -1,0 +1,301 @@
+"""The server's handle on one worker: it sends calls, routes replies and times them."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any
+
+from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.supervision.channel import Channel
+from kserve_v2.engine.supervision.handle_calls import Desk, Errands
+from kserve_v2.engine.supervision.hosts import ProcessHost, ThreadHost
+from kserve_v2.engine.supervision.tasks import Owner, RunningCall, Task, pack_tasks
+from kserve_v2.ipc.arena import Arena, create_arena
+from kserve_v2.ipc.description import Description
+from kserve_v2.ipc.frames import CANCEL, CREDIT, PROBE, STREAM_WINDOW, Framer, unpack
+from kserve_v2.protocol.datatypes import Array
+from kserve_v2.protocol.errors import LoadError, ServingError, TimedOut, Unavailable, quoted
+from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
+
+log = logging.getLogger("kserve_v2")
+
+_CANCEL_GRACE = 2.0  # seconds for a cancelled call to end, before its worker is replaced
+_UNLOAD_GRACE = 10.0
+_PROBE_SECONDS = 5.0
+
+
+class Instance:
+    description: Description
+    owner: Owner
+
+    def __init__(self, source: ModelSource, desk: Desk) -> None:
+        self.busy = 0  # calls that have not returned
+        self.has_answered = False
+        self.index = source.instance_index
+        self._name = quoted(source.name)
+        self._probe: asyncio.Future[bool] | None = None
+        self._loop = asyncio.get_running_loop()
+        self._calls: dict[int, RunningCall] = {}
+        self._tasks: dict[int, Task] = {}
+        self._next_ticket = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._accepting = False
+        self._loaded: asyncio.Future[tuple[Any, list[Any]]] = self._loop.create_future()
+
+        (work, their_work), (control, their_control) = socket.socketpair(), socket.socketpair()
+        self._sockets = work, control
+        arena = create_arena()
+        try:
+            framer = Framer(None if arena is None else Arena(arena, lane=0))
+            host_type = ThreadHost if source.in_thread else ProcessHost
+            self._host = host_type(source, their_work, their_control, arena)
+        except OSError as error:
+            work.close()
+            control.close()
+            raise LoadError(f"its worker could not be started: {error}") from None
+        finally:
+            their_work.close()
+            their_control.close()
+            if arena is not None:
+                os.close(arena)
+        self._work = Channel(framer, lambda *frame: self._loaded.set_result(frame))
+        self._control = Channel(Framer(), self._on_control)
+        self._errands = Errands(desk, source.name, self._control.send, self._request_of)
+
+    async def load(self) -> None:
+        """Wait until the model has loaded. Raises LoadError if it does not."""
+        try:
+            await self._work.open(self._sockets[0])
+            await self._control.open(self._sockets[1])
+            await _first_of(self._loaded, self._work.closed, self._host.ended)
+            if not self._loaded.done():
+                how = await self._ending()
+                if not self._loaded.done():
+                    raise LoadError(f"its worker {how} while loading")
+            message, blobs = self._loaded.result()
+            if isinstance(message, str):
+                raise LoadError(message)
+        except BaseException:
+            await self._tear_down()
+            raise
+        self.description = Description.from_plain(message, blobs)
+        self._concurrency = self.description.settings.max_concurrency
+        self._timeout = self.description.settings.timeout_ms / 1000
+        self._work.on_message = self._on_replies
+        self._accepting = True
+
+    @property
+    def is_free(self) -> bool:
+        return self._accepting and self.busy < self._concurrency and self._work.is_open
+
+    @property
+    def can_serve(self) -> bool:
+        hung = sum(call.overdue and not call.returned for call in self._calls.values())
+        return self._accepting and self._work.is_open and hung < self._concurrency
+
+    def run(self, tasks: Sequence[Task]) -> RunningCall:
+        call = RunningCall(self, self._next_ticket, len(tasks))
+        for ticket, task in enumerate(tasks, call.id):
+            task.call, task.ticket, task.unread = call, ticket, 0
+            self._tasks[ticket] = task
+            call.rows.append(task.rows or 1)
+        blobs: list[Array] = []
+        first = tasks[0].request
+        merge = self.description.takes_merged and not (first.streaming or first.http)
+        work = pack_tasks(tasks, merge, blobs)
+        self._next_ticket += len(tasks)
+        self._calls[call.id] = call
+        self.busy += 1
+        if self._timer is None and self._timeout:
+            self._timer = self._loop.call_later(self._timeout, self._check_timeouts)
+        self._work.send((call.id, len(tasks), work), blobs)
+        return call
+
+    def tell(self, kind: str, number: int, payload: Any = None) -> None:
+        self._control.send((kind, number, payload))
+
+    async def reports_ready(self) -> bool:
+        """Ask the model itself. Probes that overlap share one question."""
+        if self._probe is None or self._probe.done():
+            self._probe = self._loop.create_future()
+            self.tell(PROBE, 0)
+        done, _ = await asyncio.wait([self._probe], timeout=_PROBE_SECONDS)
+        return any(answer.result() for answer in done)
+
+    def cancel(self, task: Task) -> None:
+        """Nobody wants the answer any more."""
+        if self._release(task.ticket):
+            self.tell(CANCEL, task.ticket)
+
+    def acknowledge(self, task: Task) -> None:
+        """A stream's reader has taken one reply."""
+        assert task.call is not None
+        task.unread -= 1
+        task.call.heard = monotonic()
+        self.tell(CREDIT, task.ticket)
+
+    async def until_dead(self) -> str:
+        """Wait for the worker to die, then settle its calls. Returns how it died."""
+        await _first_of(self._work.closed, self._host.ended)
+        self._accepting = False
+        how = await self._ending()
+        error = ServingError(f"the worker of model {self._name} {how}; it is being replaced")
+        if self._calls and self._work.closed.done() and self._work.closed.result():
+            newest = self._calls[max(self._calls)]
+            if newest.id + newest.size == self._next_ticket:
+                self.owner.call_never_started(self._release_all(newest), error)
+        self._fail_all(error)
+        await self._tear_down()
+        return how
+
+    async def stop(self) -> None:
+        """Unload the model, and end the worker."""
+        self._accepting = False
+        self._fail_all(Unavailable(f"model {self._name} is being unloaded"))
+        try:
+            self._work.send_no_more()
+            await asyncio.wait([self._host.ended], timeout=_CANCEL_GRACE)
+            if not self.busy:  # A model that is stuck in a call will never get to unload.
+                await asyncio.wait([self._host.ended], timeout=_UNLOAD_GRACE)
+        finally:
+            await self._tear_down()
+
+    async def _ending(self) -> str:
+        """Let the last replies in, and learn how the worker ended."""
+        endings: list[asyncio.Future[Any]] = [self._work.closed, self._host.ended]
+        await asyncio.wait(endings, timeout=0.5)
+        return self._host.ended.result() if self._host.ended.done() else "stopped answering"
+
+    async def _tear_down(self) -> None:
+        self._host.kill()
+        self._errands.close()
+        self._work.close()
+        self._control.close()
+        if self._timer:
+            self._timer.cancel()
+        if self._host.can_be_killed:
+            await asyncio.wait([self._host.ended])
+
+    def _request_of(self, ticket: int) -> InferRequest | None:
+        return self._tasks[ticket].request if ticket in self._tasks else None
+
+    def _on_control(self, message: Any, blobs: list[Any]) -> None:
+        kind, number, payload = message
+        if kind != PROBE:
+            self._errands.receive(kind, number, payload, blobs)
+        elif self._probe and not self._probe.done():
+            self._probe.set_result(payload)
+
+    def _on_replies(self, message: Any, blobs: list[Any]) -> None:
+        replies, returned, merged = message
+        now = monotonic()
+        raised = None
+        if returned:
+            call = self._calls.get(returned[0])
+            if call is None:
+                return
+            call.returned = True
+            self.busy -= 1
+            raised = returned[1]
+            self._forget_if_over(call)
+            if merged is not None:
+                self._cut(call, unpack(merged, blobs), now - call.started)
+        for ticket, packed, extras, final, error in replies:
+            task = self._tasks.get(ticket)
+            if task is None or task.call is None:
+                continue
+            seconds = now - task.call.started
+            if final:
+                self._release(ticket)
+            else:
+                task.call.heard = now
+                task.unread += 1
+            if error:
+                task.fail(ServingError(*error))
+                continue
+            self.has_answered = True
+            outputs = None if packed is None else unpack(packed, blobs)
+            parameters, headers, of_outputs = extras or ({}, {}, None)
+            task.respond(InferResponse(outputs, parameters, headers, final, seconds, of_outputs))
+        if raised:
+            assert call is not None
+            self.owner.call_raised(self._release_all(call), ServingError(*raised), call.size > 1)
+        if returned:
+            assert call is not None
+            self.owner.call_returned(call, now - call.started)
+
+    def _cut(self, call: RunningCall, outputs: Tensors, seconds: float) -> None:
+        """The worker has checked that each output has a row for each row of the call."""
+        self.has_answered, stop = True, 0
+        self._calls.pop(call.id, None)
+        for ticket, rows in enumerate(call.rows, call.id):
+            start, stop = stop, stop + rows
+            if task := self._tasks.pop(ticket, None):
+                task.call, own = None, {}
+                for name in task.request.outputs or outputs:
+                    own[name] = outputs[name][start:stop] if call.size > 1 else outputs[name]
+                task.respond(InferResponse(own, {}, {}, True, seconds))
+
+    def _release(self, ticket: int) -> Task | None:
+        task = self._tasks.pop(ticket, None)
+        if task is not None and task.call is not None:
+            call, task.call = task.call, None
+            call.open -= 1
+            if not call.open:
+                self._forget_if_over(call)
+        return task
+
+    def _release_all(self, call: RunningCall) -> list[Task]:
+        released = map(self._release, range(call.id, call.id + call.size))
+        return [task for task in released if task is not None]
+
+    def _forget_if_over(self, call: RunningCall) -> None:
+        if call.returned and not call.open:
+            self._calls.pop(call.id, None)
+
+    def _fail_all(self, error: ServingError) -> None:
+        for call in list(self._calls.values()):
+            for task in self._release_all(call):
+                task.fail(error)
+
+    def _check_timeouts(self) -> None:
+        """One timer serves all calls: it is set for the one that has been silent longest."""
+        now = monotonic()
+        for call in list(self._calls.values()):
+            if not call.overdue and now - call.heard >= self._timeout:
+                self._time_out(call)
+        heard = [call.heard for call in self._calls.values() if not call.overdue]
+        self._timer = None
+        if heard:
+            delay = max(min(heard) + self._timeout - now, 0.001)
+            self._timer = self._loop.call_later(delay, self._check_timeouts)
+
+    def _time_out(self, call: RunningCall) -> None:
+        call.overdue = True
+        tasks = self._release_all(call)
+        limit = f"timeout_ms ({self.description.settings.timeout_ms:g})"
+        reader_stalled = any(task.unread >= STREAM_WINDOW for task in tasks)
+        if reader_stalled:
+            error = TimedOut(f"the stream from model {self._name} was not read for {limit}")
+        else:
+            error = TimedOut(f"model {self._name} gave no answer within its {limit}")
+        log.warning("%s", error)
+        if reader_stalled or self.description.is_async:
+            self._loop.call_later(_CANCEL_GRACE, self._replace_if_stuck, call)
+        else:
+            self._replace_if_stuck(call)
+        for task in tasks:
+            self.tell(CANCEL, task.ticket)
+            task.fail(error)
+
+    def _replace_if_stuck(self, call: RunningCall) -> None:
+        if not call.returned and self._host.can_be_killed:
+            self._accepting = False
+            self._host.kill()
+
+
+async def _first_of(*futures: "asyncio.Future[Any]") -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)

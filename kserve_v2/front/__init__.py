@@ -1,0 +1,1 @@
+"""Runs in the front process, and knows the wires: ports, connections, routes and codecs."""

@@ -1,0 +1,130 @@
+"""Finds the table in a CSV file as a spreadsheet saves it: its encoding, separator and header."""
+
+import codecs
+import csv
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from kserve_v2.front.codecs.json_text import MAX_VALUES
+from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
+
+_SEPARATORS = ",;\t|"
+_ROWS_SEARCHED = 100
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=\r|\n)', re.I)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass
+class Table:
+    separator: str  # empty if there is only one column
+    header: list[str]
+    rows: list[Row]
+
+
+def plain_name(name: str) -> str:
+    """What is left of a column's name without its case, spaces and joiners."""
+    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def decode_text(body: bytes, charset: str) -> str:
+    if body.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InvalidRequest("this is a workbook, not a CSV file; save it as CSV")
+    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        choices = ["utf-16"]
+    elif body[:64].count(b"\0") > len(body[:64]) // 4:
+        choices = ["utf-16-be" if body[0] == 0 else "utf-16-le"]
+    else:
+        # A spreadsheet on Windows saves in its own code page, and says nothing.
+        choices = ["utf-8-sig", "cp1252"] if charset in ("", "utf-8") else [charset]
+    for choice in choices:
+        try:
+            return body.decode(choice)
+        except (UnicodeError, LookupError, ValueError):
+            continue
+    raise InvalidRequest(f"the file is not {quoted(choices[0])} text; save it as CSV in UTF-8")
+
+
+def named_table(text: str, needed: Sequence[str]) -> Table:
+    """The header is the first row that has all of these names."""
+    wanted = {plain_name(name) for name in needed}
+    nearest: list[str] = []
+
+    def header_of(rows: list[Row]) -> int | None:
+        for index, row in enumerate(rows):
+            found = wanted.intersection(map(plain_name, row.cells))
+            if found == wanted:
+                return index
+            if len(found) > len(wanted.intersection(map(plain_name, nearest))):
+                nearest[:] = row.cells
+        return None
+
+    if table := _best_table(text, header_of):
+        return table
+    missing = [name for name in needed if plain_name(name) not in map(plain_name, nearest)]
+    has = f"; the header has {listed(nearest)}" if nearest else "; add a header row"
+    raise InvalidRequest(f"the CSV file has no column {listed(missing)}{has}")
+
+
+def widest_table(text: str, width: int = 0) -> Table:
+    """With no names to go by, the table starts at the first row that fills the usual width."""
+
+    def header_of(rows: list[Row]) -> int | None:
+        widths = [len(row.cells) for row in rows]
+        usual = width or max(Counter(widths).items(), key=lambda pair: pair[::-1], default=(0,))[0]
+        return widths.index(usual) if usual in widths else None
+
+    if table := _best_table(text, header_of):
+        return table
+    raise InvalidRequest(f"the CSV file has no row of {width or 'any'} columns")
+
+
+def _best_table(text: str, header_of: Callable[[list[Row]], int | None]) -> Table | None:
+    separators = _SEPARATORS
+    if declared := _SEPARATOR_LINE.match(text):
+        separators, text = declared[1], text[declared.end() :]
+    best: tuple[tuple[bool, bool, int], str, int] | None = None
+    for separator in separators:
+        try:
+            sample = list(islice(_rows(text, separator), _ROWS_SEARCHED))
+        except InvalidRequest:
+            sample = []
+        if (start := header_of(sample)) is not None:
+            width = len(sample[start].cells)
+            fits = all(len(row.cells) <= width for row in sample[start:])
+            score = width > 1, fits, width
+            best = max(best, (score, separator, start)) if best else (score, separator, start)
+    if best is None:
+        for _ in islice(_rows(text, max(separators, key=text[:4096].count)), _ROWS_SEARCHED):
+            pass  # If the quotes are at fault, this says so.
+        return None
+    (has_columns, _, _), separator, start = best
+    if text.count(separator) + text.count("\n") + text.count("\r") > MAX_VALUES:
+        raise InvalidRequest(f"the CSV file has more than {MAX_VALUES} cells; send fewer rows", 413)
+    header, *rows = islice(_rows(text, separator), start, None)
+    return Table(separator if has_columns else "", header.cells, rows)
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    """Without empty rows, and without the empty cells at the end of each."""
+    lines = io.StringIO(text.rstrip("\x1a"), newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(reader.line_num, cells)
+    except csv.Error as error:
+        fault = f"line {reader.line_num} of the CSV file: {error}; check its quotation marks"
+        raise InvalidRequest(fault) from None

@@ -1,0 +1,85 @@
+"""ModelInfer, and what ModelStreamInfer shares with it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Literal
+
+from google.protobuf.message import DecodeError
+
+from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.engine.service import Service
+from kserve_v2.front.codecs.v2_grpc import (
+    ModelInferRequest,
+    decode_request,
+    serialize_response,
+    split_raw,
+)
+from kserve_v2.front.grpc.engine import Rpc
+from kserve_v2.protocol.errors import InvalidRequest, ServingError
+from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse
+
+_WORTH_SPLITTING = 1 << 16
+
+
+def parse(kind: Any, payload: bytes) -> Any:
+    try:
+        return kind.FromString(payload)
+    except DecodeError:
+        raise InvalidRequest(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
+
+
+class GrpcCaller:
+    can_stream = False
+    transport: Literal["http", "grpc"] = "grpc"
+
+    def __init__(self, payload: bytes, rpc: Rpc) -> None:
+        self._size = len(payload)
+        payload, self._raw = split_raw(payload) if self._size > _WORTH_SPLITTING else (payload, [])
+        self.message = parse(ModelInferRequest, payload)
+        rpc.request_id = self.message.id
+        self.typed = False
+        self._rpc = rpc
+
+    def decode(self, model: ServedModel) -> InferRequest:
+        request, typed = decode_request(self.message, model.dialect.loose_shapes, self._raw)
+        self.message, self._raw = None, []  # The first may hold a second copy of the tensors.
+        request.headers, request.deadline = self._rpc.headers, self._rpc.deadline
+        request.wire_size = self._size
+        self.typed = typed and not model.dialect.always_raw
+        return request
+
+
+class _UnaryCaller(GrpcCaller):
+    finish: Callable[[bytes | ServingError], None]
+
+    def on_response(self, response: InferResponse) -> None:
+        reply = serialize_response(response, self.typed)
+        if response.headers:
+            self._rpc.set_reply_headers(response.headers)
+        self.finish(reply)
+
+    def on_error(self, error: ServingError) -> None:
+        self.finish(error)
+
+
+def start_infer(
+    service: Service, payload: bytes, rpc: Rpc, finish: Callable[[bytes | ServingError], None]
+) -> Handle:
+    caller = _UnaryCaller(payload, rpc)
+    caller.finish = finish
+    return service.infer(caller.message.model_name, caller.message.model_version, caller)
+
+
+async def model_infer(service: Service, payload: bytes, rpc: Rpc) -> bytes:
+    reply: asyncio.Future[bytes | ServingError] = asyncio.get_running_loop().create_future()
+    job = start_infer(
+        service, payload, rpc, lambda end: None if reply.done() else reply.set_result(end)
+    )
+    del payload
+    try:
+        outcome = await reply
+    finally:
+        job.cancel()
+    if isinstance(outcome, ServingError):
+        raise outcome.copy()
+    return outcome

@@ -1,0 +1,160 @@
+"""What the routes share: replies, bodies, and the document that describes them."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias, TypeVar
+
+import orjson
+from fastapi import FastAPI, Request, Response
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+from starlette.types import Scope
+
+from kserve_v2.engine.service import Service
+from kserve_v2.engine.uploads import FREE_BYTES
+from kserve_v2.front.codecs.compression import inflate
+from kserve_v2.front.codecs.json_text import parse_object
+from kserve_v2.front.http import schemas
+from kserve_v2.front.http.decode_pool import decode_aside
+from kserve_v2.protocol.errors import NotFound, TooLarge, quoted
+
+Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
+T = TypeVar("T")
+H = TypeVar("H", bound=Handler)
+
+MODEL = "/v2/models/{name}"
+_REFERENCE = "#/components/schemas/{model}"
+
+
+class Routes:
+    """Handlers take the bare request: they need nothing from FastAPI but routing and OpenAPI."""
+
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
+        self._bodies: list[type[BaseModel]] = []
+        self._ids: Counter[str] = Counter()
+
+    def add(
+        self,
+        method: str,
+        path: str,
+        reply: Any = None,
+        body: type[BaseModel] | None = None,
+        versioned: bool = True,
+        **options: Any,
+    ) -> Callable[[H], H]:
+        """A path under MODEL is also added with `/versions/{version}`, if `versioned`."""
+        paths = [path]
+        if versioned and path.startswith(MODEL):
+            paths.append(path.replace(MODEL, MODEL + "/versions/{version}"))
+        failure = {"model": schemas.Error, "description": "What went wrong"}
+        options["responses"] = {"4XX": failure, "5XX": failure, **options.get("responses", {})}
+
+        def register(handler: H) -> H:
+            for each in paths:
+                self._app.add_api_route(
+                    each,
+                    handler,
+                    methods=[method],
+                    response_model=reply,
+                    operation_id=self._new_id(
+                        handler.__name__ + ("" if each == path else "_version")
+                    ),
+                    openapi_extra=self._describe(each, body),
+                    **options,
+                )
+            return handler
+
+        return register
+
+    def document(self) -> dict[str, Any]:
+        document = FastAPI.openapi(self._app)
+        _, found = models_json_schema(
+            [(body, "validation") for body in self._bodies], ref_template=_REFERENCE
+        )
+        document["components"]["schemas"] |= found["$defs"]
+        return document
+
+    def _new_id(self, name: str) -> str:
+        self._ids[name] += 1
+        return name if self._ids[name] == 1 else f"{name}_{self._ids[name]}"
+
+    def _describe(self, path: str, body: type[BaseModel] | None) -> dict[str, Any]:
+        described: dict[str, Any] = {
+            "parameters": [
+                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+                for name in ("name", "version")
+                if f"{{{name}}}" in path
+            ]
+        }
+        if body:
+            self._bodies.append(body)
+            schema = {"$ref": _REFERENCE.format(model=body.__name__)}
+            described["requestBody"] = {
+                "required": any(field.is_required() for field in body.model_fields.values()),
+                "content": {"application/json": {"schema": schema}},
+            }
+        return described
+
+
+def model_of(request: Request) -> tuple[str, str]:
+    if b"%2f" in request.scope["raw_path"].lower():  # The router took it for a real slash.
+        raise NotFound(f"{quoted(request.scope['path'])}: a model's name cannot hold a slash")
+    return request.path_params["name"], request.path_params.get("version", "")
+
+
+def json_reply(content: Any, status: int = 200) -> Response:
+    return Response(orjson.dumps(content), status, media_type="application/json")
+
+
+def reply_from(status: int, lines: bytes, body: list[bytes]) -> Response:
+    """A reply in the form that an Exchange writes."""
+    reply = Response(b"".join(body), status)
+    for line in lines.splitlines():
+        name, _, value = line.partition(b": ")
+        reply.raw_headers.append((name, value))
+    return reply
+
+
+def readiness(ready: bool, what: str, **fields: str) -> Response:
+    if ready:
+        return json_reply({**fields, "ready": True})
+    return json_reply({**fields, "ready": False, "error": f"{what} is not ready"}, 503)
+
+
+def route_path(scope: Scope) -> str:
+    """The path that the router goes by."""
+    path, root = str(scope["path"]), scope.get("root_path", "")
+    return path[len(root) :] if path.startswith(root + "/") else path
+
+
+async def read_object(request: Request, service: Service) -> dict[str, Any]:
+    """The JSON body. An empty one is an empty object."""
+    return await read_body(request, service, _object_in)
+
+
+async def read_body(request: Request, service: Service, parse: Callable[[bytes], T]) -> T:
+    """A large body is inflated and parsed off the event loop."""
+    limit, body, held = service.max_request_bytes, bytearray(), 0
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise TooLarge(limit)
+    coding = request.headers.get("content-encoding", "").encode("latin-1")
+
+    def decode() -> T:
+        whole = bytes(body)
+        body.clear()
+        return parse(inflate(whole, coding, limit) if whole else whole)
+
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise TooLarge(limit)
+            held = service.uploads.hold(held, len(body)) if len(body) > FREE_BYTES else 0
+        return await decode_aside(decode) if coding or len(body) > FREE_BYTES else decode()
+    finally:
+        service.uploads.hold(held, 0)
+
+
+def _object_in(body: bytes) -> dict[str, Any]:
+    return {} if not body or body.isspace() else parse_object(body)

@@ -1,0 +1,91 @@
+"""Opens the server's ports, and closes them when its stack unwinds."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from kserve_v2.engine.service import Service
+from kserve_v2.front.ports import address, cannot_listen, listen
+from kserve_v2.front.tls import Tls
+from kserve_v2.system.resources import new_threads_yield
+
+if TYPE_CHECKING:
+    from kserve_v2.front.http.listener import HttpListener
+
+
+class Doors:
+    def __init__(self, service: Service, stack: AsyncExitStack) -> None:
+        """Claims the ports, so that a taken one is reported before any model loads."""
+        options = service.options
+        self.hosts = {
+            "http": options.host,
+            "grpc": options.grpc_host or options.host,
+            "metrics": options.metrics_host or options.host,
+        }
+        self.ports: dict[str, int] = {}
+        self._service = service
+        self._stack = stack
+        self._http: HttpListener | None = None
+        wants_tls = options.tls_cert or options.tls_key or options.tls_client_ca
+        self._tls = Tls(options) if wants_tls else None
+        self._sockets: dict[str, socket.socket] = {}
+        self._finishes: list[Callable[[float], Awaitable[None]]] = []
+        for door, host in self.hosts.items():
+            if (port := getattr(options, f"{door}_port")) is not None:
+                self._sockets[door] = stack.enter_context(listen(host, port, f"--{door}-port"))
+                self.ports[door] = self._sockets[door].getsockname()[1]
+
+    async def open(self) -> None:
+        from kserve_v2.front.http.app import create_app, create_metrics_app
+        from kserve_v2.front.http.connection import Connection
+        from kserve_v2.front.http.listener import HttpListener
+
+        service, options = self._service, self._service.options
+        if listening := self._sockets.get("metrics"):
+            metrics = HttpListener(
+                create_metrics_app(service), listening, keep_alive=options.keep_alive_secs
+            )
+            await metrics.start()
+            self._stack.push_async_callback(metrics.stop, 1.0)
+        self._stack.push_async_callback(self._drain)
+        if listening := self._sockets.get("grpc"):
+            with new_threads_yield():
+                await self._open_grpc(listening)
+        if listening := self._sockets.get("http"):
+            tls = self._tls.context if self._tls and options.tls_for_http else None
+            app, protocol = create_app(service), Connection.serving(service)
+            http = HttpListener(app, listening, protocol, options.keep_alive_secs, tls)
+            await http.start()
+            self._finishes.append(http.finish)
+            self._http = http
+
+    async def _open_grpc(self, claimed: socket.socket) -> None:
+        from kserve_v2.front.grpc.engine_selection import choose_engine, credentials_from
+        from kserve_v2.front.grpc.methods import create_methods
+
+        options, host = self._service.options, claimed.getsockname()[0]
+        kind = await choose_engine(options.grpc_engine)
+        engine = kind(create_methods(self._service), options)
+        claimed.close()  # gRPC makes its own socket, but says less when it cannot.
+        port, credentials = options.grpc_port or 0, self._tls and credentials_from(self._tls)
+        try:
+            self.ports["grpc"] = engine.bind(address(host, port), credentials)
+        except OSError as error:
+            raise cannot_listen(self.hosts["grpc"], port, "--grpc-port", error) from None
+        await engine.start()
+        self._finishes.append(engine.stop)
+
+    async def _drain(self) -> None:
+        """The REST port closes last, so that probes hear that the server is not ready."""
+        service, options = self._service, self._service.options
+        service.stopping = True
+        service.loader.abandon()
+        if options.shutdown_delay_secs and service.control.has_started:
+            await asyncio.sleep(options.shutdown_delay_secs)
+        service.refusing, deadline = True, monotonic() + options.exit_timeout_secs
+        await asyncio.gather(*(finish(options.exit_timeout_secs) for finish in self._finishes))
+        if self._http:
+            await self._http.stop(deadline - monotonic())

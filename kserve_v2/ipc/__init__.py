@@ -1,0 +1,1 @@
+"""What crosses between the front process and a worker. Both ends import it."""

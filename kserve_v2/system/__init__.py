@@ -1,0 +1,1 @@
+"""What any of our processes needs from the operating system: memory, cores and files."""

@@ -1,0 +1,318 @@
+"""One call into a model, in the worker: its requests, and the replies that they send."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from kserve_v2.api.context import Request, SequenceState, wanted_outputs
+from kserve_v2.api.handle import Line, Replies
+from kserve_v2.api.model import Model
+from kserve_v2.ipc.description import Description
+from kserve_v2.ipc.frames import STREAM_WINDOW, Packed, pack, unpack
+from kserve_v2.protocol.datatypes import Array, object_array
+from kserve_v2.protocol.dialect import Dialect
+from kserve_v2.protocol.errors import ServingError, TimedOut
+from kserve_v2.protocol.messages import Tensors
+from kserve_v2.protocol.outputs import check_rows, conform_outputs
+from kserve_v2.protocol.schedule import Schedule
+from kserve_v2.protocol.specs import Signature
+from kserve_v2.protocol.tensors import bad_input
+from kserve_v2.worker.channel import Link
+from kserve_v2.worker.sanitize import clean_headers, clean_parameters
+
+log = logging.getLogger("kserve_v2")
+_UNBATCHED = slice(None)
+_ANY_OUTPUTS = Signature("", (), ())
+_LEAST_REPLY_BYTES = 1024  # what a reply costs to hold, apart from its tensors
+# A model that does not expect to be paused may be serving other callers on the same thread.
+FULL_BUFFER_SECONDS = 60
+
+
+class OpenRequest(Request):
+    __slots__ = ("call", "closed", "ticket", "unread", "unread_bytes")
+    call: "Call"
+    closed: bool
+    ticket: int
+    unread: deque[int]  # the sizes of a stream's replies that its reader has yet to take
+    unread_bytes: int
+
+
+@dataclass
+class Workplace:
+    """What a worker's calls share."""
+
+    link: Link
+    description: Description
+    line: Line
+    dialect: Dialect
+    loop_thread: int | None = None
+    open: dict[int, OpenRequest] = field(default_factory=dict)
+    # By slot: the sequence's serial number, and its state.
+    sequences: dict[int, tuple[int, dict[str, Any]]] = field(default_factory=dict)
+
+
+class Call:
+    """Sends `(replies, returned, merged outputs)`; only a MergedCall has the last.
+
+    A reply is `(ticket, outputs, extras, final, error)`, whose extras are None, or the parameters,
+    the headers and the outputs' parameters. `returned` is None until the model's method has ended,
+    and then `(call id, error)`. An error is a ServingError's arguments.
+    """
+
+    def __init__(self, place: Workplace, call_id: int) -> None:
+        self.id = call_id
+        self.requests: list[OpenRequest] = []
+        self.interrupt: Callable[[], object] | None = None  # cancels an async call
+        self._place = place
+        self._settings = place.description.settings
+        self._signature = place.description.signature
+        self._open = place.open
+        self._lock = threading.RLock()
+        self._waiters: list[Callable[[], object]] = []
+        self._replies: list[tuple[Any, ...]] = []
+        # A plain model's small replies go in one message, when the call returns.
+        self._streams = self._signature.streaming
+        self._holding = not self._streams
+
+    @property
+    def is_wanted(self) -> bool:
+        return not all(request.cancelled for request in self.requests)
+
+    def admit(self, entries: list[Any], blobs: list[Any]) -> None:
+        """Build the requests. One whose text cannot be decoded fails here, alone."""
+        texts = [spec.name for spec in self._signature.inputs if spec.text]
+        start = 0
+        for ticket, (id, parameters, packed, rows, as_text, unusual, *rest) in enumerate(
+            entries, self.id
+        ):
+            inputs = unpack(packed, blobs)
+            span = slice(start, start + rows) if rows else _UNBATCHED
+            request = OpenRequest(self, id, parameters, inputs, *rest, span)  # type: ignore[call-arg]
+            request.call, request.ticket, request.closed = self, ticket, False
+            request.bytes_were_text = as_text
+            if unusual:
+                schedule, seat, request.streaming, request.http = unusual
+                self._schedule(request, schedule, seat)
+                if request.streaming:  # Such a request has its call to itself.
+                    self._streams, self._holding = True, False
+            if self._streams:
+                request.streaming, request.unread, request.unread_bytes = True, deque(), 0
+            self._open[ticket] = request
+            try:
+                if texts:
+                    _decode_text(inputs, texts)
+            except ServingError as error:
+                self.end(request, error)
+            else:
+                self.requests.append(request)
+                start += rows
+
+    def run(self, model: Model) -> Awaitable[None] | None:
+        return model.execute(self.requests) if self.is_wanted else None
+
+    def _schedule(self, request: Request, given: Any, seat: tuple[int, int] | None) -> None:
+        request.schedule = schedule = Schedule(*given)
+        if seat:
+            slot, serial = seat
+            if schedule.sequence_start:
+                self._place.sequences[slot] = serial, {}
+            _, state = self._place.sequences.setdefault(slot, (serial, {}))
+            request.sequence = SequenceState(*schedule[2:], slot, state)
+
+    def send(self, requests: Sequence[Request], outputs: Any, final: bool) -> None:
+        """Check the outputs once, and give each request its share."""
+        if not final and not self._streams:
+            raise RuntimeError("only a streaming model can send several replies")
+        senders = cast(Sequence[OpenRequest], requests)
+        tensors = conform_outputs(
+            _ANY_OUTPUTS if senders[0].http else self._signature, outputs, wanted_outputs(senders)
+        )
+        first, last = senders[0].rows, senders[-1].rows
+        if first is not _UNBATCHED and self._rows_matter(senders):
+            check_rows(tensors, last.stop - first.start)
+        if not final and threading.get_ident() != self._place.loop_thread:
+            self._wait_for_credit(senders[0])
+        blobs: list[Array] = []
+        with self._lock:
+            if not final:
+                senders[0].unread.append(size := _size_of(tensors))
+                senders[0].unread_bytes += size
+            try:
+                for request in senders:
+                    share = tensors if len(senders) == 1 else _rows_of(request, tensors)
+                    self._reply(request, pack(share, blobs), final)
+            finally:
+                # A blob is the model's own array: it must leave before the model runs again.
+                if blobs or not self._holding:
+                    self._flush(blobs)
+
+    def _rows_matter(self, senders: Sequence[Request]) -> bool:
+        """Even a model whose outputs are not checked needs the right rows, to be cut or joined."""
+        is_cut = len(senders) > 1 or self._settings.oversize == "split"
+        return not self._streams and (self._signature.check_outputs or is_cut)
+
+    def end(self, request: Request, error: BaseException | None) -> None:
+        sender = cast(OpenRequest, request)
+        if error is None and not self._streams:
+            error = ServingError("the model ended the request without an answer")
+        with self._lock:
+            if error is None:
+                self._reply(sender, None, final=True)
+            else:
+                self._fail(sender, error)
+            if not self._holding:
+                self._flush()
+
+    def returned(self, error: BaseException | None) -> None:
+        """The model's method has ended. If it raised, that ends the requests still open."""
+        plain = None
+        with self._lock:
+            self._holding, self.interrupt = False, None
+            if error is not None:
+                plain = self._report(error, merged=len(self.requests) > 1)
+                for request in self.requests:
+                    self._abandon(request)
+            self._flush(returned=(self.id, plain))
+            if not any(request.ticket in self._open for request in self.requests):
+                # Break the cycle, so that inputs are freed now and not by the collector.
+                self.requests = []
+
+    def cancel(self, request: OpenRequest) -> None:
+        with self._lock:
+            self._abandon(request)
+            if self.interrupt and not self.is_wanted:
+                self.interrupt()
+
+    def grant(self, request: OpenRequest) -> None:
+        with self._lock:
+            if request.unread:
+                request.unread_bytes -= request.unread.popleft()
+            self._wake()
+
+    async def drain(self, request: Request) -> None:
+        import asyncio  # Only async models pay for this import.
+
+        loop, room = asyncio.get_running_loop(), asyncio.Event()
+        await asyncio.sleep(0)  # A model that never awaits must not starve its other streams.
+        while self._must_wait(request, lambda: loop.call_soon_threadsafe(room.set)):
+            await room.wait()
+            room.clear()
+
+    async def follow_ups(self, request: Request) -> AsyncIterator[Request]:
+        ticket = cast(OpenRequest, request).ticket
+        while fields := await anext(Replies(self._place.line, "next request", ticket), None):
+            follow_up = Request(
+                self, **fields, headers=request._headers, query=b"", rows=_UNBATCHED
+            )
+            follow_up.streaming = True
+            yield follow_up
+
+    def _wait_for_credit(self, request: OpenRequest) -> None:
+        room = threading.Event()
+        patience = FULL_BUFFER_SECONDS if self._place.dialect.stream_buffer_bytes else None
+        while self._must_wait(request, room.set):
+            if not room.wait(patience):
+                self.end(request, TimedOut(f"the stream was not read for {patience} seconds"))
+                request.closed, request.cancelled = False, True
+            room.clear()
+
+    def _must_wait(self, request: Request, wake: Callable[[], object]) -> bool:
+        sender = cast(OpenRequest, request)
+        with self._lock:
+            if sender.cancelled or sender.closed or len(sender.unread) < STREAM_WINDOW:
+                return False
+            if sender.unread_bytes < self._place.dialect.stream_buffer_bytes:
+                return False
+            self._waiters.append(wake)
+            return True
+
+    def _wake(self) -> None:
+        while self._waiters:
+            self._waiters.pop()()
+
+    def _abandon(self, request: OpenRequest) -> None:
+        if self._open.pop(request.ticket, None):
+            request.cancelled = True
+            self._wake()
+
+    def _reply(self, request: OpenRequest, packed: Packed | None, final: bool) -> None:
+        if request.closed:
+            raise RuntimeError("this request has already had its final reply")
+        if request.cancelled:
+            return
+        try:
+            extras = self._extras(request)
+        except ServingError as error:
+            self._fail(request, error)
+            request.closed, request.cancelled = False, True  # The model may not know to stop.
+            return
+        self._replies.append((request.ticket, packed, extras, final, None))
+        if final:
+            request.closed = True
+            del self._open[request.ticket]
+
+    def _extras(self, request: Request) -> tuple[Any, ...] | None:
+        of_outputs, headers = request.response_output_parameters, request.response_headers
+        if not (request.response_parameters or headers or of_outputs):
+            return None
+        nested = self._place.dialect.free_parameters
+        return (
+            clean_parameters(request.response_parameters, nested),
+            clean_headers(headers),
+            {
+                str(name): clean_parameters(each, nested)
+                for name, each in of_outputs.items()
+                if each
+            },
+        )
+
+    def _fail(self, request: OpenRequest, error: BaseException) -> None:
+        if self._open.pop(request.ticket, None):
+            request.closed = True
+            self._replies.append((request.ticket, None, None, True, self._report(error)))
+
+    def _flush(self, blobs: Sequence[Array] = (), returned: Any = None) -> None:
+        replies, self._replies = self._replies, []
+        if replies or returned:
+            self._place.link.send((replies, returned, None), blobs)
+
+    def _report(self, error: BaseException, merged: bool = False) -> tuple[str, int, str]:
+        if isinstance(error, ServingError):
+            message, (status, code) = str(error), error.codes
+        else:
+            message = f"{type(error).__name__}: {error}".removesuffix(": ")
+            status, code = 500, ""
+        if status >= 500 and self.is_wanted:
+            if merged and self._settings.retry_failed_batches:
+                log.warning("a batch failed, and runs again in smaller groups: %s", message)
+            else:
+                trace = None if isinstance(error, ServingError) else error
+                ids = [each.headers.get("x-request-id") or each.id for each in self.requests]
+                known = ", ".join(repr(each[:128]) for each in ids[:16] if each)
+                log.error(
+                    "the model failed%s: %s", known and f" on {known}", message, exc_info=trace
+                )
+        return message.encode(errors="backslashreplace").decode(), status, code
+
+
+def _rows_of(request: OpenRequest, tensors: Tensors) -> Tensors:
+    rows = request.rows
+    return {name: tensors[name][rows] for name in request.outputs or tensors if name in tensors}
+
+
+def _size_of(tensors: Tensors) -> int:
+    sizes = (sum(map(len, a.flat)) if a.dtype.hasobject else a.nbytes for a in tensors.values())
+    return sum(sizes, _LEAST_REPLY_BYTES)
+
+
+def _decode_text(inputs: Tensors, names: list[str]) -> None:
+    for name in names:
+        array = inputs.get(name)
+        if array is not None and array.dtype.hasobject:
+            try:
+                inputs[name] = object_array(list(map(bytes.decode, array.flat)), array.shape)
+            except UnicodeDecodeError:
+                raise bad_input(name, "the model takes text, but this is not UTF-8") from None

@@ -1,0 +1,55 @@
+"""A worker's end of its two sockets.
+
+Calls and replies use one. Cancellations, credit and the model's own questions use the other,
+which has a thread of its own, so that they are heard while the model is busy.
+"""
+
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from kserve_v2.ipc.arena import Arena
+from kserve_v2.ipc.frames import Framer
+from kserve_v2.protocol.datatypes import Array
+
+
+class Link:
+    def __init__(self, work: socket.socket, control: socket.socket, arena: int | None) -> None:
+        self._work = work
+        self._control = control
+        self._framer = Framer(None if arena is None else Arena(arena, lane=1))
+        self._sending = threading.Lock()
+        self._telling = threading.Lock()
+
+    def send(self, message: Any, blobs: Sequence[Array] = ()) -> None:
+        with self._sending, suppress(OSError):  # The server has gone; the readers will notice.
+            self._work.sendall(self._framer.encode(message, blobs))
+
+    def tell(self, message: Any, blobs: Sequence[Array] = ()) -> None:
+        with self._telling, suppress(OSError):
+            self._control.sendall(Framer().encode(message, blobs))
+
+    def calls(self) -> Iterator[tuple[Any, list[Any]]]:
+        """Ends when the server has no more work."""
+        return _messages(self._work, self._framer)
+
+    def listen(self, on_message: Callable[..., None], on_closed: Callable[[], None]) -> None:
+        def read() -> None:
+            with self._control:
+                for message, blobs in _messages(self._control, Framer()):
+                    on_message(*message, blobs)
+            on_closed()
+
+        threading.Thread(target=read, name="kserve-v2 control", daemon=True).start()
+
+    def close(self) -> None:
+        with self._sending:
+            self._work.close()
+
+
+def _messages(connection: socket.socket, framer: Framer) -> Iterator[tuple[Any, list[Any]]]:
+    with suppress(OSError):
+        while data := connection.recv(1 << 16):
+            yield from framer.feed(data)

@@ -1,0 +1,261 @@
+"""A worker's life: load the model, run the calls that arrive, unload it."""
+
+import gc
+import inspect
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from kserve_v2.api.handle import ServerHandle
+from kserve_v2.api.model import Model
+from kserve_v2.api.source import ModelSource
+from kserve_v2.ipc.frames import ANSWER, CANCEL, CREDIT, DROP_SEQUENCE, LOG_SETTINGS, PROBE
+from kserve_v2.observability import logs
+from kserve_v2.system.resources import narrow_threads
+from kserve_v2.worker.call import Call, OpenRequest, Workplace
+from kserve_v2.worker.channel import Link
+from kserve_v2.worker.describe import describe, runs_on_a_loop
+from kserve_v2.worker.imports import importable
+from kserve_v2.worker.loading import build, explain
+from kserve_v2.worker.merged_call import MergedCall
+from kserve_v2.worker.server_client import WorkerLine
+from kserve_v2.worker.warm_up import WarmUp
+
+if TYPE_CHECKING:
+    import asyncio
+
+log = logging.getLogger("kserve_v2")
+
+
+class Runner:
+    """The model runs on the thread that calls `run`, unless several sync calls run at once."""
+
+    _model: Model
+    _place: Workplace
+
+    def __init__(self, source: ModelSource, link: Link) -> None:
+        self._source = source
+        self._link = link
+        self._loop: asyncio.Runner | None = None
+        self._line = WorkerLine(link, source.name)
+        self._running_loop: asyncio.AbstractEventLoop | None = None
+        self._open: dict[int, OpenRequest] = {}
+        # A cancellation has its own socket, so it can overtake its request.
+        self._admitting = threading.Lock()
+        self._next_ticket = 0
+        self._cancelled_early: set[int] = set()
+        self._merged: dict[Call, range] = {}  # those running, with their tickets
+
+    def run(self, on_server_gone: Callable[[], None] = lambda: None) -> None:
+        def server_gone() -> None:
+            on_server_gone()
+            self._line.close()
+            self._cancel_all()
+
+        self._link.listen(self._on_control, server_gone)
+        try:
+            if self._load():
+                self._serve()
+                self._unload()
+        finally:
+            if self._loop:
+                self._loop.close()
+            self._link.close()
+
+    def _load(self) -> bool:
+        source = self._source
+        try:
+            with importable(source.folders, shared_process=source.in_thread):
+                self._model = build(source, ServerHandle(self._line))
+                self._share_threads()
+                self._invoke(self._model.load)
+                self._share_threads()
+                description = describe(self._model, source)
+                for batch in self._model.warm_up_calls:
+                    self._warm_up(WarmUp(description, batch))
+        except BaseException as error:
+            log.debug("the model failed to load", exc_info=error)
+            self._link.send(explain(error, source))
+            return False
+        settings = description.settings
+        room = settings.instances * settings.max_concurrency
+        self._line.can_call_itself = room > 1 or description.signature.streaming
+        self._place = Workplace(
+            self._link, description, self._line, source.dialect, open=self._open
+        )
+        if not source.in_thread:
+            # A full collection walks a framework's every object, and a call would wait for it.
+            gc.collect()
+            gc.freeze()
+        self._link.send(*description.to_plain())
+        return True
+
+    def _share_threads(self) -> None:
+        instances = getattr(self._model, "instances", 1)
+        if type(instances) is int and instances > 1 and "instances" not in self._source.settings:
+            narrow_threads(instances)
+
+    def _warm_up(self, call: WarmUp) -> None:
+        self._invoke(lambda: self._model.execute(call.requests))
+        if self._loop:  # Late answers may need it to turn.
+            import asyncio
+
+            self._loop.run(asyncio.to_thread(call.wait))
+        else:
+            call.wait()
+
+    def _unload(self) -> None:
+        if not self._source.in_thread:
+            gc.unfreeze()
+        try:
+            self._invoke(self._model.unload)
+        except Exception:
+            log.exception("the model failed to unload")
+
+    def _invoke(self, hook: Callable[[], Any]) -> None:
+        """An async model's hooks see its loop running, whether they are async or not."""
+
+        async def on_the_loop(result: Any = None) -> None:
+            result = result or hook()
+            if inspect.isawaitable(result):
+                await result
+
+        if runs_on_a_loop(self._model):
+            self._event_loop().run(on_the_loop())
+        elif inspect.isawaitable(started := hook()):
+            self._event_loop().run(on_the_loop(started))
+
+    def _event_loop(self) -> "asyncio.Runner":
+        import asyncio  # Only async models pay for this import.
+
+        self._loop = self._loop or asyncio.Runner()
+        return self._loop
+
+    def _serve(self) -> None:
+        concurrency = self._place.description.settings.max_concurrency
+        if self._place.description.is_async:
+            self._place.loop_thread = threading.get_ident()
+            self._event_loop().run(self._serve_on_the_loop())
+        elif concurrency == 1:
+            self._read_calls(self._execute)
+        else:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(concurrency, "kserve-v2 model") as threads:
+                self._read_calls(lambda call: threads.submit(self._execute, call))
+
+    async def _serve_on_the_loop(self) -> None:
+        import asyncio
+
+        loop = self._running_loop = asyncio.get_running_loop()
+        tasks: set[asyncio.Task[None]] = set()
+
+        def start(call: Call) -> None:
+            task = loop.create_task(self._execute_async(call))
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+
+        await asyncio.to_thread(
+            self._read_calls, lambda call: loop.call_soon_threadsafe(start, call)
+        )
+        await asyncio.gather(*tasks)
+
+    def _read_calls(self, start: Callable[[Call], object]) -> None:
+        for (call_id, count, entries), blobs in self._link.calls():
+            call = (MergedCall if type(entries) is tuple else Call)(self._place, call_id)
+            with self._admitting:
+                call.admit(entries, blobs)
+                self._next_ticket = call_id + count
+                if type(call) is MergedCall:
+                    self._merged[call] = range(call_id, self._next_ticket)
+                for ticket in [t for t in self._cancelled_early if t < self._next_ticket]:
+                    self._cancelled_early.remove(ticket)
+                    if request := self._find(ticket):
+                        call.cancel(request)
+            start(call)
+            del call, entries, blobs  # An idle worker should not hold its last inputs.
+        self._cancel_all()
+
+    def _execute(self, call: Call) -> None:
+        try:
+            pending = call.run(self._model)
+            if pending is not None and inspect.isawaitable(pending):
+                # A plain `def` that returns an awaitable.
+                import asyncio
+
+                asyncio.run(_awaited(pending))
+        except BaseException as error:
+            call.returned(error)
+        else:
+            call.returned(None)
+        finally:
+            self._merged.pop(call, None)
+
+    async def _execute_async(self, call: Call) -> None:
+        import asyncio
+
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task is not None
+        call.interrupt = lambda: loop.call_soon_threadsafe(task.cancel)
+        try:
+            pending = call.run(self._model)
+            if pending is not None:
+                await pending
+        except BaseException as error:
+            call.returned(error)
+        else:
+            call.returned(None)
+
+    def _on_control(self, kind: str, number: int, payload: Any, blobs: list[Any]) -> None:
+        if kind == ANSWER:
+            self._line.answered(number, payload, blobs)
+        elif kind == CREDIT:
+            if request := self._open.get(number):
+                request.call.grant(request)
+        elif kind == CANCEL:
+            self._cancel(number)
+        elif kind == DROP_SEQUENCE:
+            with self._admitting:  # The slot may have its next sequence already.
+                if self._place.sequences.get(number, (None,))[0] == payload:
+                    del self._place.sequences[number]
+        elif kind == LOG_SETTINGS:
+            logs.apply_settings(payload)
+        elif kind == PROBE:
+            threading.Thread(target=self._report_ready, daemon=True).start()
+
+    def _cancel(self, ticket: int) -> None:
+        with self._admitting:
+            request = self._find(ticket)
+            if ticket >= self._next_ticket:
+                self._cancelled_early.add(ticket)
+        if request:
+            request.call.cancel(request)
+
+    def _find(self, ticket: int) -> OpenRequest | None:
+        for call, tickets in self._merged.copy().items():
+            if ticket in tickets and isinstance(call, MergedCall):
+                call.built_requests()  # Its model may look at them later.
+        return self._open.get(ticket)
+
+    def _report_ready(self) -> None:
+        try:
+            ready = self._model.report_ready()
+            if inspect.isawaitable(ready):
+                import asyncio
+
+                loop, asking = self._running_loop, _awaited(ready)
+                run = asyncio.run_coroutine_threadsafe
+                ready = run(asking, loop).result() if loop else asyncio.run(asking)
+        except Exception:
+            log.exception("the model's readiness check failed")
+            ready = False
+        self._link.tell((PROBE, 0, bool(ready)))
+
+    def _cancel_all(self) -> None:
+        for request in list(self._open.values()):
+            request.call.cancel(request)
+
+
+async def _awaited(pending: Awaitable[Any]) -> Any:
+    return await pending

@@ -1,1 +1,0 @@
-"""Runs models in supervised processes or threads."""
