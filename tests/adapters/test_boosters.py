@@ -12,8 +12,8 @@ from sklearn.datasets import load_iris
 from harness import serve, tensor
 from kserve_v2 import LoadError
 from kserve_v2.engine.repository.finder import Finder
-from kserve_v2_adapters.lightgbm import LightGBMModel
-from kserve_v2_adapters.xgboost import XGBoostModel
+from kserve_v2_adapters.frameworks.lightgbm.model import LightGBMModel
+from kserve_v2_adapters.frameworks.xgboost.model import XGBoostModel
 
 COMPLETE, Y = load_iris(return_X_y=True)
 RNG = np.random.default_rng(0)

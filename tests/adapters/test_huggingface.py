@@ -8,7 +8,7 @@ import transformers
 
 from harness import serve, tensor
 from kserve_v2 import LoadError
-from kserve_v2_adapters.huggingface import HuggingFaceModel
+from kserve_v2_adapters.frameworks.huggingface.model import HuggingFaceModel
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = [

@@ -22,7 +22,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from harness import serve, tensor
 from kserve_v2 import Datatype, LoadError
-from kserve_v2_adapters.onnx import OnnxModel
+from kserve_v2_adapters.frameworks.onnx.model import OnnxModel
 
 FLOAT, INT64, STRING = TensorProto.FLOAT, TensorProto.INT64, TensorProto.STRING
 ROWS = ["N", 4]

@@ -49,7 +49,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from harness import ROOT, serve, tensor
 from kserve_v2 import InvalidRequest, LoadError
-from kserve_v2_adapters.sklearn import METHODS, SklearnModel
+from kserve_v2_adapters.frameworks.sklearn.model import METHODS, SklearnModel
 
 IRIS = load_iris()
 X, Y, SPECIES = IRIS.data, IRIS.target, IRIS.target_names[IRIS.target]
@@ -349,7 +349,7 @@ def test_a_missing_extra_names_the_package(module, package, tmp_path, monkeypatc
 
 
 def test_importing_the_adapters_imports_no_framework():
-    script = "import sys, kserve_v2_adapters.onnx, kserve_v2_adapters.sklearn; print(*sys.modules)"
+    script = "import sys, kserve_v2_adapters.frameworks.onnx.model, kserve_v2_adapters.frameworks.sklearn.model; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"sklearn", "pandas", "scipy", "onnxruntime", "onnx"} & set(loaded)
 

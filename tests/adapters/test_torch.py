@@ -11,7 +11,7 @@ from torch.utils import _pytree
 
 from harness import serve, tensor
 from kserve_v2 import InvalidRequest, LoadError
-from kserve_v2_adapters.torch import TorchModel
+from kserve_v2_adapters.frameworks.torch.model import TorchModel
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
 

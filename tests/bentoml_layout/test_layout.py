@@ -2,7 +2,7 @@ import pytest
 
 from harness import run
 from kserve_v2 import LoadError
-from kserve_v2_adapters.bentoml.layout import BentoLayout
+from kserve_v2_adapters.servers.bentoml.layout import BentoLayout
 
 
 def service(name, *apis, base="", more=""):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import FREE_PORTS, ROOT, launch, run, tensor
-from kserve_v2_adapters.triton import command
+from kserve_v2_adapters.servers.triton import command
 
 MODELS = ROOT / "tests/cases/models"
 LOOPBACK = [f"--{door}-address=127.0.0.1" for door in ("http", "grpc", "metrics")]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from kserve_v2 import Datatype
-from kserve_v2_adapters.mlserver.interface import codecs, types
+from kserve_v2_adapters.servers.mlserver.interface import codecs, types
 
 NUMBERS = st.sampled_from([Datatype[name].dtype for name in types.Datatype if name != "BYTES"])
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 from harness import run, tensor
 from kserve_v2 import LoadError
-from kserve_v2_adapters.mlserver.interface import ModelSettings
-from kserve_v2_adapters.mlserver.interface.types import InferenceRequest
-from kserve_v2_adapters.mlserver.runtimes import huggingface
+from kserve_v2_adapters.servers.mlserver.interface import ModelSettings
+from kserve_v2_adapters.servers.mlserver.interface.types import InferenceRequest
+from kserve_v2_adapters.servers.mlserver.runtimes import huggingface
 from mlserver_layout.peer import WIRES, answer, start_ours
 from mlserver_layout.runtime_models import (
     CITY,

@@ -8,7 +8,7 @@ import pytest
 
 from harness import launch, run, tensor
 from kserve_v2.engine.repository.finder import Finder
-from kserve_v2_adapters.mlserver.layout import MLServerLayout
+from kserve_v2_adapters.servers.mlserver.layout import MLServerLayout
 
 RUNTIME = """
 from mlserver import MLModel

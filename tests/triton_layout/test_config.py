@@ -6,8 +6,8 @@ import pytest
 
 from harness import run
 from kserve_v2 import LoadError
-from kserve_v2_adapters.triton import translation
-from kserve_v2_adapters.triton.layout import TritonLayout
+from kserve_v2_adapters.servers.triton import translation
+from kserve_v2_adapters.servers.triton.layout import TritonLayout
 
 TENSORS = """
 input [{name: "x" data_type: TYPE_FP32 dims: [4]}]

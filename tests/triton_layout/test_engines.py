@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from sklearn.datasets import load_iris
 
 from kserve_v2 import InvalidRequest, LoadError
-from kserve_v2_adapters.triton.engines import FilEngine, OnnxEngine, TorchScriptEngine
+from kserve_v2_adapters.servers.triton.engines import FilEngine, OnnxEngine, TorchScriptEngine
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
 

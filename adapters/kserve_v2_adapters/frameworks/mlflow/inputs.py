@@ -1,0 +1,245 @@
+"""Turns tensors and request parameters into what an MLflow signature asks for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+
+from kserve_v2 import Datatype, InvalidRequest, LoadError, TensorSpec
+from kserve_v2_adapters.common import samples, table_samples
+from kserve_v2_adapters.common.batch_probe import Sampler
+from kserve_v2_adapters.common.tables import SINGLE_INPUT, Column, Form, Kind, Table
+from kserve_v2_adapters.common.tensors import (
+    AnyShapeSpec,
+    Array,
+    Tensors,
+    as_text,
+    bad_input,
+    bad_inputs,
+    listed,
+    quoted,
+)
+
+NESTED = "nested"  # an array, an object or a map, which travels as JSON text
+COLUMN_TYPES = {
+    "boolean": (Kind.BOOLEAN, Datatype.BOOL),
+    "integer": (Kind.INTEGER, Datatype.INT32),
+    "long": (Kind.INTEGER, Datatype.INT64),
+    "float": (Kind.NUMBER, Datatype.FP32),
+    "double": (Kind.NUMBER, Datatype.FP64),
+    "string": (Kind.TEXT, Datatype.BYTES),
+    "binary": (Kind.TEXT, Datatype.BYTES),
+    "datetime": (Kind.DATE, Datatype.BYTES),
+    NESTED: (Kind.TEXT, Datatype.BYTES),
+}
+
+
+def column_type(entry: Any) -> str:
+    name = getattr(entry.type, "name", NESTED)
+    return name if name in COLUMN_TYPES else NESTED
+
+
+def specs_of(schema: Any, unnamed: str) -> list[TensorSpec]:
+    """A spec for each entry. Those with no name are called `unnamed`, numbered if several."""
+    specs: list[TensorSpec] = []
+    for index, entry in enumerate(schema.inputs):
+        name = unnamed if len(schema.inputs) == 1 else f"{unnamed}_{index}"
+        name = name if entry.name is None else str(entry.name)
+        if not schema.is_tensor_spec():
+            datatype = COLUMN_TYPES[column_type(entry)][1]
+            specs.append(AnyShapeSpec(name, datatype, [-1], optional=entry.required is False))
+            continue
+        try:
+            specs.append(TensorSpec(name, Datatype.of(entry.type), entry.shape))
+        except ValueError as error:
+            raise LoadError(f"tensor {quoted(name)}: {error}; save it with another type") from None
+    return specs
+
+
+class Inputs:
+    """For a model with no signature, whose inputs can only be guessed from the request."""
+
+    def __init__(self) -> None:
+        self.specs: list[TensorSpec] = []
+
+    def samplers(self, *, with_optional: bool) -> list[Sampler]:
+        return []
+
+    def convert(self, inputs: Tensors) -> Any:
+        import pandas as pd
+
+        if not inputs:
+            raise InvalidRequest("the request has no inputs; send at least one")
+        arrays = {
+            name: as_text(name, array) if array.dtype.hasobject else array
+            for name, array in inputs.items()
+        }
+        if len(arrays) == 1:
+            return next(iter(arrays.values()))
+        rows = next(iter(arrays.values())).size
+        if all(array.shape in ((rows,), (rows, 1)) for array in arrays.values()):
+            return pd.DataFrame({name: array.ravel() for name, array in arrays.items()})
+        return arrays
+
+
+class TensorInputs(Inputs):
+    def __init__(self, schema: Any) -> None:
+        self.specs = specs_of(schema, SINGLE_INPUT)
+        self._named = schema.has_input_names()
+        self._dtypes = [entry.type for entry in schema.inputs]
+
+    def samplers(self, *, with_optional: bool) -> list[Sampler]:
+        has_rows = all(spec.shape[:1] == (-1,) for spec in self.specs)
+        return [self._sample] if has_rows else []
+
+    def _sample(self, rng: np.random.Generator, turn: int) -> Tensors:
+        row = {}
+        for spec in self.specs:
+            shape = (1, *(4 if size < 0 else size for size in spec.shape[1:]))
+            if spec.datatype is Datatype.BYTES:
+                count = int(np.prod(shape))
+                texts = [samples.sentence(rng, samples.WORDS).encode() for _ in range(count)]
+                row[spec.name] = np.array(texts, object).reshape(shape)
+            else:
+                row[spec.name] = samples.numbers(rng, turn, shape).astype(spec.datatype.dtype)
+        return row
+
+    def convert(self, inputs: Tensors) -> Any:
+        if not self._named:
+            if len(inputs) != 1:
+                raise InvalidRequest(
+                    f"the model takes one input, of any name; got {listed(inputs)}"
+                )
+            [(name, array)] = inputs.items()
+            return _fit(name, array, self.specs[0], self._dtypes[0])
+        _check_names(self.specs, inputs)
+        return {
+            spec.name: _fit(spec.name, inputs[spec.name], spec, dtype)
+            for spec, dtype in zip(self.specs, self._dtypes, strict=True)
+        }
+
+
+class ColumnInputs(Inputs):
+    def __init__(self, schema: Any) -> None:
+        self.specs = specs_of(schema, SINGLE_INPUT)
+        entries = {spec.name: entry for spec, entry in zip(self.specs, schema.inputs, strict=True)}
+        self._types = {name: column_type(entry) for name, entry in entries.items()}
+        self._labels = {
+            name: index if entry.name is None else entry.name
+            for index, (name, entry) in enumerate(entries.items())
+        }
+        self._columns = {name: _column(name, kind) for name, kind in self._types.items()}
+
+    def samplers(self, *, with_optional: bool) -> list[Sampler]:
+        names = [spec.name for spec in self.specs if with_optional or not spec.optional]
+        if not names or any(self._types[name] == NESTED for name in names):
+            return []
+        return table_samples.samplers(Table(Form.FRAME, [self._columns[name] for name in names]))
+
+    def convert(self, inputs: Tensors) -> Any:
+        import pandas as pd
+
+        inputs = self._by_column(inputs)
+        _check_names(self.specs, inputs)
+        for name, array in inputs.items():
+            if not array.size:
+                raise bad_input(name, f"shape {list(array.shape)} is empty; send at least one row")
+        sent = [column for name, column in self._columns.items() if name in inputs]
+        columns = Table(Form.FRAME, sent).column_values(inputs)
+        return pd.DataFrame(
+            {self._labels[name]: self._typed(name, values) for name, values in columns.items()}
+        )
+
+    def _by_column(self, inputs: Tensors) -> Tensors:
+        """One input with a name of the caller's own may hold every column."""
+        if len(inputs) != 1 or inputs.keys() <= self._columns.keys():
+            return inputs
+        [array] = inputs.values()
+        if array.shape[1:] == (len(self.specs),):
+            return dict(zip(self._columns, array.T, strict=True))
+        return {SINGLE_INPUT: array} if list(self._labels.values()) == [0] else inputs
+
+    def _typed(self, name: str, values: Array) -> Any:
+        import pandas as pd
+
+        if self._types[name] == NESTED:
+            try:
+                cells = [orjson.loads(each) if type(each) is str else None for each in values]
+            except orjson.JSONDecodeError as error:
+                raise bad_input(name, f"each element must be JSON text ({error})") from None
+            return pd.Series(cells, dtype=object)
+        if values.dtype.hasobject:
+            return pd.Series(values, dtype=object)
+        datatype = COLUMN_TYPES[self._types[name]][1]
+        return values if datatype is Datatype.BYTES else _cast(name, values, datatype)
+
+
+class _BinaryColumn(Column):
+    def _from_text(self, name: str, values: Array) -> Any:
+        return values
+
+
+def _column(name: str, mlflow_type: str) -> Column:
+    if mlflow_type == "binary":
+        return _BinaryColumn(name, Kind.TEXT)
+    words = samples.WORDS if mlflow_type == "string" else ()
+    return Column(name, COLUMN_TYPES[mlflow_type][0], words=words)
+
+
+def inputs_of(schema: Any) -> Inputs:
+    if schema is None:
+        return Inputs()
+    return TensorInputs(schema) if schema.is_tensor_spec() else ColumnInputs(schema)
+
+
+def params_of(schema: Any, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The request parameters as the model's `params`. MLflow checks their types."""
+    if not schema:
+        return {}
+    known = {each.name: each for each in schema.params}
+    params = {}
+    for name, value in parameters.items():
+        if name not in known:
+            raise InvalidRequest(
+                f"parameter {quoted(name)}: no such parameter; the model takes {listed(known)}"
+            )
+        if known[name].shape and isinstance(value, str):  # The protocol has no list parameters.
+            try:
+                value = orjson.loads(value)
+            except orjson.JSONDecodeError:
+                raise InvalidRequest(
+                    f'parameter {quoted(name)}: send the list as JSON text, such as "[1, 2]"'
+                ) from None
+        params[name] = value
+    return params
+
+
+def _check_names(specs: list[TensorSpec], inputs: Tensors) -> None:
+    known = [spec.name for spec in specs]
+    for name in inputs:
+        if name not in known:
+            raise bad_input(name, f"no such input; the model takes {listed(known)}")
+    if missing := [spec.name for spec in specs if not spec.optional and spec.name not in inputs]:
+        raise bad_inputs(missing, "missing; the model's metadata lists what it takes")
+
+
+def _fit(name: str, array: Array, spec: TensorSpec, dtype: np.dtype[Any]) -> Array:
+    if not spec.fits(array.shape):
+        wanted, got = list(spec.shape), list(array.shape)
+        raise bad_input(name, f"the model takes shape {wanted} (-1 is any size), got {got}")
+    if array.dtype.hasobject != (spec.datatype is Datatype.BYTES):
+        raise bad_input(name, f"the model takes {spec.datatype}, got {Datatype.of(array.dtype)}")
+    if array.dtype.hasobject:
+        return (array if dtype.kind == "S" else as_text(name, array)).astype(dtype)
+    return _cast(name, array, spec.datatype)
+
+
+def _cast(name: str, values: Array, datatype: Datatype) -> Array:
+    """MLflow insists on its exact type. Floats may be rounded; nothing else may change."""
+    with np.errstate(all="ignore"):
+        cast = values.astype(datatype.dtype)
+    kept = np.isinf(cast) == np.isinf(values) if datatype.kind == "float" else cast == values
+    if not kept.all():
+        raise bad_input(name, f"the model takes {datatype}, which cannot hold {values[~kept][0]}")
+    return cast

@@ -1,0 +1,1 @@
+"""The adapter for Python files that define a Model."""

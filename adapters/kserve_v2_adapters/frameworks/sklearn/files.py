@@ -1,0 +1,50 @@
+"""Opens a saved estimator: joblib, pickle or skops."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kserve_v2 import LoadError
+from kserve_v2_adapters.common.loading import require
+from kserve_v2_adapters.common.tensors import listed, summary
+
+
+def read_estimator(file: Path, trusted: Sequence[str] = ()) -> Any:
+    """`trusted` names the types that a skops file may hold beyond those that skops trusts."""
+    sklearn = require("sklearn", extra="sklearn", packages="scikit-learn pandas")
+    try:
+        if file.suffix == ".skops":
+            return _read_skops(file, trusted)
+        import joblib
+
+        return joblib.load(file)  # It reads plain pickles too.
+    except LoadError:
+        raise
+    except ModuleNotFoundError as error:
+        fix = "install its package, or put the module in the model's folder"
+        if (error.name or "").startswith(("sklearn.", "numpy.")):
+            fix = "install the versions of scikit-learn and numpy that saved it"
+        raise LoadError(f"{file.name} needs the module {error.name!r}; {fix}") from None
+    except Exception as error:
+        fix = (
+            "check that the file is whole, and that the scikit-learn which saved it "
+            f"is this one, {sklearn.__version__}"
+        )
+        if "__main__" in str(error):
+            fix = (
+                "move the training script's own functions and classes to a module in the "
+                "model's folder, import them from there, and save it again"
+            )
+        cause = f"{type(error).__name__}: {summary(error)}"
+        raise LoadError(f"cannot read {file.name} ({cause}); {fix}") from None
+
+
+def _read_skops(file: Path, trusted: Sequence[str]) -> Any:
+    skops = require("skops.io", extra="sklearn", packages="skops")
+    if untrusted := [each for each in skops.get_untrusted_types(file=file) if each not in trusted]:
+        wanted = listed([*map(str, trusted), *untrusted], limit=1000)
+        raise LoadError(
+            f"{file.name} holds types that skops does not trust; if you trust them, "
+            f"add this under [options] in model.toml: trusted = [{wanted}]"
+        )
+    return skops.load(file, trusted=list(trusted))

@@ -1,0 +1,144 @@
+"""Serves a scikit-learn estimator or pipeline."""
+
+import logging
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kserve_v2 import Context, Datatype, InvalidRequest, LoadError, Model, TensorSpec
+from kserve_v2_adapters.common.batch_probe import AUTOMATIC, choose_batch_size
+from kserve_v2_adapters.common.loading import check_options
+from kserve_v2_adapters.common.table_samples import samplers
+from kserve_v2_adapters.common.tensors import AnyShapeSpec, Array, Tensors, summary
+from kserve_v2_adapters.frameworks.sklearn.files import read_estimator
+from kserve_v2_adapters.frameworks.sklearn.table import find_table
+
+log = logging.getLogger("kserve_v2.adapters")
+
+METHODS = ("predict", "predict_proba", "decision_function", "transform")
+_MOST_DENSE_ELEMENTS = 1 << 27
+
+
+class SklearnModel(Model):
+    """Each of the estimator's methods is an output. `estimator` is there once loaded."""
+
+    platform = "sklearn"
+    max_batch_size = AUTOMATIC
+    check_inputs = False
+
+    def load(self) -> None:
+        check_options(self.options, {"columns": Mapping, "trusted": list})
+        self.estimator = read_estimator(self.file, self.options.get("trusted", ()))
+        methods = self._methods()
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")  # They would be about made-up rows.
+            first = getattr(self.estimator, methods[0])
+            self.table, row = find_table(self.estimator, first, self.options.get("columns", {}))
+            if row is None:
+                self._check_fitted()
+            self.outputs = self._output_specs(methods, row)
+        self.inputs = self.table.specs()
+        self.example = row or {}
+        self._datatypes = {spec.name: spec.datatype for spec in self.outputs}
+        if self.max_batch_size == AUTOMATIC:
+            self.max_batch_size = choose_batch_size(self.file, self.run, samplers(self.table))
+
+    def predict(self, inputs: Tensors, context: Context) -> Tensors:
+        return self.run(inputs, context.outputs)
+
+    def run(self, inputs: Tensors, outputs: Sequence[str] = ()) -> Tensors:
+        """The results of the methods of these names, or of all of them."""
+        return {
+            name: _as_declared(self._call(name, inputs), self._datatypes[name])
+            for name in outputs or self._datatypes
+        }
+
+    def _call(self, method: str, inputs: Tensors) -> Array:
+        return as_array(method, self.table.call(getattr(self.estimator, method), inputs))
+
+    def _methods(self) -> list[str]:
+        methods = [name for name in METHODS if callable(getattr(self.estimator, name, None))]
+        if not methods or isinstance(self.estimator, type):
+            raise LoadError(
+                f"{self.file.name} holds a {type(self.estimator).__name__}, which has none of "
+                f"{', '.join(METHODS)}; save a fitted estimator that can answer for new rows"
+            )
+        return methods
+
+    def _check_fitted(self) -> None:
+        """Asked only if no sample ran: a user's own class may work without looking fitted."""
+        from sklearn.exceptions import NotFittedError
+        from sklearn.utils.validation import check_is_fitted
+
+        if type(self.estimator).__module__.startswith("sklearn."):
+            try:
+                check_is_fitted(self.estimator)
+            except NotFittedError:
+                raise LoadError(
+                    f"the {type(self.estimator).__name__} in {self.file.name} is not fitted; "
+                    "call fit before you save it"
+                ) from None
+
+    def _output_specs(self, methods: list[str], row: Tensors | None) -> list[TensorSpec]:
+        specs: list[TensorSpec] = []
+        for name in methods:
+            try:
+                example = self._presumed_result(name) if row is None else self._call(name, row)
+                datatype = Datatype.of(example.dtype)
+            except Exception as error:
+                if not specs:
+                    raise LoadError(f"cannot serve {name}: {summary(error)}") from None
+                log.warning("%s: %s is not served: %s", self.file, name, summary(error))
+                continue
+            shape = [-1, *(-1 if row is None else size for size in example.shape[1:])]
+            specs.append(AnyShapeSpec(name, datatype, shape, default=not specs))
+        return specs
+
+    def _presumed_result(self, method: str) -> Array:
+        if method != "predict":
+            return np.zeros((1, 1))
+        classes = getattr(self.estimator, "classes_", None)
+        if classes is not None:
+            return as_array(method, classes[0] if isinstance(classes, list) else classes)
+        from sklearn.base import ClusterMixin, DensityMixin, OutlierMixin
+
+        last = getattr(self.estimator, "_final_estimator", self.estimator)
+        gives_indices = isinstance(last, ClusterMixin | DensityMixin | OutlierMixin)
+        return np.zeros(1, np.int64 if gives_indices else np.float64)
+
+
+def as_array(method: str, result: Any) -> Array:
+    if hasattr(result, "toarray"):
+        if math.prod(result.shape) > _MOST_DENSE_ELEMENTS:
+            raise InvalidRequest(
+                f'output "{method}": shape {list(result.shape)} is too large; send fewer rows'
+            )
+        result = result.toarray()
+    elif isinstance(result, list) and method == "predict_proba" and np.ndim(result[0]) == 2:
+        # One matrix for each target. A class that a target lacks has no probability.
+        classes = max(each.shape[1] for each in result)
+        padded = [np.pad(each, [(0, 0), (0, classes - each.shape[1])]) for each in result]
+        result = np.stack(padded, axis=1)
+    array = np.asarray(result)
+    if array.dtype.kind in "Mm":
+        array = array.astype(str)
+    if array.dtype.kind in "SUT":
+        return array.astype(object)
+    if array.dtype.hasobject and not any(isinstance(each, str | bytes) for each in array.flat):
+        # Numbers that pandas, or a mix of types, has boxed.
+        unboxed = np.array(array.tolist())
+        return array if unboxed.dtype.hasobject else unboxed
+    return array
+
+
+def _as_declared(array: Array, datatype: Datatype) -> Array:
+    """A transformer's type can follow its input's, but the metadata has promised one."""
+    if datatype is Datatype.BYTES:
+        texts = [each if isinstance(each, str | bytes) else str(each) for each in array.flat]
+        return np.array(texts, dtype=object).reshape(array.shape)
+    if datatype.kind == "float" and array.dtype.kind in "biu":
+        return array.astype(datatype.dtype)
+    return array

@@ -1,0 +1,131 @@
+"""A TorchScript module, scripted or traced."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from kserve_v2 import Datatype, LoadError, TensorSpec
+from kserve_v2_adapters.common.tensors import (
+    AnyShapeSpec,
+    Tensors,
+    as_text,
+    bad_input,
+    listed,
+    quoted,
+)
+from kserve_v2_adapters.frameworks.torch.program import Program, RankSpec, trains
+from kserve_v2_adapters.frameworks.torch.values import datatype_of, to_number, to_tensor
+
+_DYNAMIC_QUANTISATION = re.compile(r"quantized::\w+_dynamic\(|aten::quantized_(lstm|gru)\(")
+_NUMBERS = {
+    "bool": (bool, Datatype.BOOL),
+    "int": (int, Datatype.INT64),
+    "float": (float, Datatype.FP64),
+}
+_TENSOR, _TEXT, _TEXTS, _DICT = "Tensor", "str", "List[str]", "Dict[str, Tensor]"
+
+
+class ScriptProgram(Program):
+    def __init__(self, file: Path, is_traced: bool) -> None:
+        self.module = _load(file, is_traced)
+        if not hasattr(self.module, "forward"):
+            raise LoadError(f"{file.name} has no forward method; add one, and save it again")
+        self.module.eval()
+        self.is_training = is_traced and _traced_in_training(self.module)
+        operators = str(self.module.inlined_graph)
+        self.quantises_dynamically = bool(_DYNAMIC_QUANTISATION.search(operators))
+        self._types: dict[str, str] = {}
+        self._nullable: set[str] = set()  # may be None, but have no default
+        self.arguments: list[TensorSpec] = []
+        parameters = self.module.forward.schema.arguments[1:]
+        for parameter, value in zip(parameters, list(self.module.graph.inputs())[1:], strict=True):
+            self._add(parameter, value.type())
+        returned = self.module.forward.schema.returns[0].type
+        parts = returned.elements() if returned.kind() == "TupleType" else [returned]
+        if all(part.annotation_str in (_TENSOR, _TEXTS) for part in parts):
+            self.result_names = [f"output_{index}" for index in range(len(parts))]
+
+    def _add(self, parameter: Any, recorded: Any) -> None:
+        name, kind, optional = parameter.name, parameter.type, parameter.has_default_value()
+        if kind.kind() == "OptionalType":
+            kind, optional = kind.getElementType(), True
+            if not parameter.has_default_value():
+                self._nullable.add(name)
+        written = kind.annotation_str
+        if written == _DICT and not self.takes_dict:
+            self.takes_dict = True
+        elif written == _TENSOR:
+            self.arguments.append(self._tensor_spec(name, recorded, optional))
+        elif written in (_TEXT, _TEXTS):
+            shape = [1 if written == _TEXT else -1]
+            self.arguments.append(AnyShapeSpec(name, Datatype.BYTES, shape, optional=optional))
+        elif written in _NUMBERS:
+            self.arguments.append(AnyShapeSpec(name, _NUMBERS[written][1], [1], optional=optional))
+        elif optional:
+            return
+        else:
+            raise LoadError(
+                f"forward's argument {quoted(name)} is a {written}, which the protocol cannot "
+                f"carry; take tensors, numbers, {_TEXTS} or one {_DICT}"
+            )
+        self._types[name] = written
+
+    def _tensor_spec(self, name: str, recorded: Any, optional: bool) -> TensorSpec:
+        if recorded.kind() != "TensorType" or recorded.sizes() is None:
+            self.unknown |= {name}
+            return AnyShapeSpec(name, Datatype.FP32, [-1], optional=optional)
+        sizes = recorded.sizes()
+        shape = [-1, *sizes[1:]] if sizes else []
+        return RankSpec(name, datatype_of(name, recorded.dtype()), shape, optional=optional)
+
+    def _forward(self, inputs: Tensors) -> Any:
+        named = {spec.name for spec in self.arguments}
+        others = {name: array for name, array in inputs.items() if name not in named}
+        for name in () if self.takes_dict else others:
+            raise bad_input(name, f"no such input; the model takes {listed(self._types)}")
+        for spec in self.arguments:
+            if not spec.optional and spec.name not in inputs:
+                raise bad_input(spec.name, "it is missing; send it")
+        values: dict[str, Any] = dict.fromkeys(self._nullable)
+        for name, written in self._types.items():
+            if written == _DICT:
+                values[name] = {key: to_tensor(key, array) for key, array in others.items()}
+            elif name in inputs:
+                values[name] = _convert(name, inputs[name], written)
+        return self.module(**values)
+
+
+def _load(file: Path, is_traced: bool) -> Any:
+    import torch
+
+    if is_traced:
+        with suppress(RuntimeError):  # Shapes cannot be restored for some kinds of argument.
+            return torch.jit.load(str(file), map_location="cpu", _restore_shapes=True)
+    return torch.jit.load(str(file), map_location="cpu")
+
+
+def _convert(name: str, array: Any, written: str) -> Any:
+    if written == _TENSOR:
+        return to_tensor(name, array)
+    if written in _NUMBERS:
+        return to_number(name, array, _NUMBERS[written][0])
+    rows = 1 if written == _TEXT else "N"
+    if (
+        not array.dtype.hasobject
+        or array.shape[1:] not in ((), (1,))
+        or rows not in ("N", array.size)
+    ):
+        got = f"{Datatype.of(array.dtype)} {list(array.shape)}"
+        raise bad_input(name, f"the model takes BYTES [{rows}] or [{rows}, 1], got {got}")
+    texts = as_text(name, array).ravel().tolist()
+    return texts[0] if written == _TEXT else texts
+
+
+def _traced_in_training(module: Any) -> bool:
+    graph = module.inlined_graph
+    return any(
+        trains(node.kind(), [value.toIValue() for value in node.inputs()])
+        for node in graph.nodes()
+        if "dropout" in node.kind() or "batch_norm" in node.kind()
+    )

@@ -1,8 +1,0 @@
-"""What a custom runtime gets from `import mlserver`. The names are MLServer's."""
-
-from kserve_v2_adapters.mlserver.interface.metrics import log, register
-from kserve_v2_adapters.mlserver.interface.model import MLModel
-from kserve_v2_adapters.mlserver.interface.settings import ModelSettings
-from kserve_v2_adapters.mlserver.interface.version import __version__
-
-__all__ = ["MLModel", "ModelSettings", "__version__", "log", "register"]

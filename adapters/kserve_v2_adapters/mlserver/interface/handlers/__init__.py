@@ -1,8 +1,0 @@
-"""Extra HTTP routes of a runtime."""
-
-from kserve_v2_adapters.mlserver.interface.handlers.custom import (
-    custom_handler,
-    get_custom_handlers,
-)
-
-__all__ = ["custom_handler", "get_custom_handlers"]

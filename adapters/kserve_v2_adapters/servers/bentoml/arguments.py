@@ -1,0 +1,177 @@
+"""Turns a request's tensors into the values that an API's parameters take."""
+
+import io
+import json
+import mimetypes
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kserve_v2 import Datatype
+from kserve_v2_adapters.common.tensors import Array, Tensors, as_text, bad_input, listed, summary
+from kserve_v2_adapters.servers.bentoml.fields import NUMBERS, Field
+
+TempDir = Callable[[], str]
+
+
+def read_values(fields: list[Field], inputs: Tensors, temp_dir: TempDir) -> dict[str, Any]:
+    known = {field.name: field for field in fields}
+    others = {name: array for name, array in inputs.items() if name not in known}
+    tables = [each for each in fields if each.kind == "dataframe" and each.name not in inputs]
+    values = {}
+    if others and len(tables) == 1:
+        values[tables[0].name] = _from_columns(tables[0], others)
+    elif others:
+        raise bad_input(next(iter(others)), f"no such input; the model takes {listed(known)}")
+    for name, field in known.items():
+        if name in inputs:
+            values[name] = _value(field, inputs[name], temp_dir)
+        elif name not in values and not field.optional:
+            spec = field.spec
+            raise bad_input(name, f"it is missing; send {spec.datatype} {list(spec.shape)}")
+    return values
+
+
+def _value(field: Field, array: Array, temp_dir: TempDir) -> Any:
+    if field.kind == "tensor":
+        return _tensor(field, array)
+    if field.kind == "dataframe":
+        return _table(field, array)
+    if not array.dtype.hasobject:
+        if field.is_json:
+            return array.tolist()
+        if field.kind not in NUMBERS and array.size:
+            raise bad_input(field.name, f"the model takes BYTES, got {Datatype.of(array.dtype)}")
+    elif field.kind in ("bytes", "file", "image"):
+        array = _each(array, lambda data: _binary(field, data, temp_dir))
+    else:
+        array = as_text(field.name, array)
+        array = _each(array, lambda text: _json(field, text)) if field.is_json else array
+    if field.depth:
+        is_column = array.shape[field.depth :] == (1,)
+        return (array[..., 0] if is_column else np.atleast_1d(array)).tolist()
+    if array.size != 1:
+        raise bad_input(field.name, f"the model takes one value, got shape {list(array.shape)}")
+    return array.item()
+
+
+def _each(array: Array, convert: Callable[[Any], Any]) -> Array:
+    return np.fromiter(map(convert, array.flat), object, array.size).reshape(array.shape)
+
+
+def _json(field: Field, text: str) -> Any:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if field.kind in ("any", "json"):
+            return text
+        raise bad_input(field.name, f"the model takes JSON text: {summary(error)}") from None
+    if isinstance(value, str) and field.kind in ("object", "dataframe"):
+        return _json(field, value)  # JSON text inside a JSON body
+    return value
+
+
+def _binary(field: Field, data: bytes, temp_dir: TempDir) -> Any:
+    if field.kind == "image":
+        return _image(field.name, data)
+    if field.kind == "bytes":
+        return data
+    ending = mimetypes.guess_extension(field.schema.get("content_type", ""))
+    with tempfile.NamedTemporaryFile(suffix=ending, dir=temp_dir(), delete=False) as file:
+        file.write(data)
+    return Path(file.name)
+
+
+def _image(name: str, data: bytes) -> Any:
+    from PIL import Image
+
+    with suppress(Exception):  # Each of Pillow's decoders fails in its own way.
+        image = Image.open(io.BytesIO(data))
+        if image.format != "EPS":  # That is a program, which Pillow would run.
+            image.load()
+            return image
+    raise bad_input(name, "it is not a readable image; send a whole file, such as a PNG or JPEG")
+
+
+def _tensor(field: Field, array: Array) -> Any:
+    if (shape := field.shape) is not None and not field.spec.fits(array.shape):
+        with suppress(ValueError):
+            array = array.reshape(shape) if array.ndim <= 1 else array
+        if array.shape != shape and not field.spec.fits(array.shape):
+            wanted, got = list(shape), list(array.shape)
+            raise bad_input(field.name, f"the model takes shape {wanted} (-1 is any), got {got}")
+    is_torch = field.schema["format"] == "torch-tensor"
+    if array.dtype.hasobject and (is_torch or field.datatype not in (None, Datatype.BYTES)):
+        raise bad_input(field.name, "the model takes numbers, got BYTES")
+    if array.dtype.hasobject:
+        array = as_text(field.name, array)
+    elif field.datatype:
+        array = _cast(field.name, array, field.datatype)
+    elif is_torch and array.dtype == np.float64:
+        array = array.astype(np.float32)  # what torch makes of JSON's numbers
+    if field.depth and array.ndim <= field.depth:
+        raise bad_input(field.name, "the model takes a list of arrays; stack them on a first axis")
+    return _in_lists(array, field.depth, is_torch)
+
+
+def _in_lists(array: Array, depth: int, is_torch: bool) -> Any:
+    if depth:
+        return [_in_lists(each, depth - 1, is_torch) for each in array]
+    if not is_torch:
+        return array
+    import torch
+
+    if array.dtype == Datatype.BF16.dtype:
+        return torch.from_numpy(array.astype(np.float32)).bfloat16()
+    return torch.from_numpy(array)
+
+
+def _cast(name: str, array: Array, datatype: Datatype) -> Array:
+    with np.errstate(all="ignore"):
+        cast = array.astype(datatype.dtype, copy=False)
+    if cast is not array:
+        kept = np.isinf(cast) == np.isinf(array) if datatype.kind == "float" else cast == array
+        if not kept.all():
+            raise bad_input(name, f"the model takes {datatype}, which cannot hold these values")
+    return cast
+
+
+def _table(field: Field, array: Array) -> Any:
+    if not array.dtype.hasobject:
+        return _frame(field, array)
+    rows = [_json(field, text) for text in as_text(field.name, array).flat]
+    if len(rows) == 1 and _is_whole_table(rows[0]):
+        return _frame(field, rows[0])
+    return _frame(field, rows)
+
+
+def _is_whole_table(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(column, list) for column in value.values())
+    return isinstance(value, list) and all(isinstance(row, list | dict) for row in value)
+
+
+def _from_columns(field: Field, inputs: Tensors) -> Any:
+    columns = {}
+    for name, array in inputs.items():
+        if array.shape[1:] not in ((), (1,)):
+            raise bad_input(name, f"a column has one value a row, got shape {list(array.shape)}")
+        columns[name] = (as_text(name, array) if array.dtype.hasobject else array).ravel()
+    return _frame(field, columns)
+
+
+def _frame(field: Field, data: Any) -> Any:
+    import pandas
+
+    columns = field.schema.get("columns")
+    first = data[0] if isinstance(data, list) and data else data
+    if isinstance(first, dict) and (missing := [c for c in columns or () if c not in first]):
+        raise bad_input(field.name, f"the table lacks the columns {listed(missing)}")
+    try:
+        return pandas.DataFrame(data, columns=columns)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise bad_input(field.name, f"it is not a table: {summary(error)}") from None

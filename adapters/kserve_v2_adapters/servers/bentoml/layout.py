@@ -1,0 +1,81 @@
+"""A BentoML project or a built Bento: each API of its entry service is a model."""
+
+import re
+import secrets
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kserve_v2 import LoadError
+from kserve_v2.plugins import ModelSource, read_text
+from kserve_v2_adapters.common.loading import require
+from kserve_v2_adapters.common.tensors import summary
+from kserve_v2_adapters.servers.bentoml.outline import find_apis
+
+_ADAPTER = "kserve_v2_adapters.servers.bentoml.model:BentoModel"
+_BUILT, _BUILD_FILE, _DEFAULT = "bento.yaml", "bentofile.yaml", "service.py"
+_IMPORTS_BENTOML = re.compile(rb"^\s*(?:from\s+|import\s[^#\n]*?)bentoml\b", re.M)
+# Tells a call that one API's model relays to another from a call off the network.
+_RELAY_KEY = secrets.token_hex(16)
+
+
+class BentoLayout:
+    def alone(self) -> "BentoLayout":
+        return self
+
+    def is_model(self, path: Path) -> bool:
+        if path.is_file():
+            return path.name == _DEFAULT and _imports_bentoml(path)
+        has_file = any((path / name).is_file() for name in (_BUILT, _BUILD_FILE))
+        return has_file or _imports_bentoml(path / _DEFAULT) or bool(_from_pyproject(path))
+
+    def read(
+        self, folder: Path, name: str, config: Mapping[str, Any] | None
+    ) -> list[ModelSource] | None:
+        if config is not None or not self.is_model(folder):
+            return None
+        root = folder / "src" if (folder / _BUILT).is_file() else folder
+        entry = _from_yaml(folder / _BUILT) or _from_yaml(folder / _BUILD_FILE)
+        apis = find_apis(root, entry or _from_pyproject(folder) or _DEFAULT)
+        names = {api: f"{name}.{api}" if len(apis) > 1 else name for api in apis}
+        # A batched model takes one call at a time, which would hold up the other APIs.
+        home = min(apis, key=apis.__getitem__)
+        shared = {"apis": list(apis), "home": names[home], "relay_key": _RELAY_KEY}
+        return [
+            ModelSource(
+                names[api],
+                "1",
+                _ADAPTER,
+                folder,
+                (root,),
+                options={"bentoml": {**shared, "api": api, "is_home": api == home}},
+            )
+            for api in apis
+        ]
+
+
+def _imports_bentoml(file: Path) -> bool:
+    return file.is_file() and bool(_IMPORTS_BENTOML.search(file.read_bytes()))
+
+
+def _from_yaml(file: Path) -> str:
+    if not file.is_file():
+        return ""
+    yaml = require("yaml", extra="bentoml", packages="bentoml")
+    try:
+        # This loader makes only text, lists and tables, whatever the tags say.
+        return str(yaml.load(read_text(file), yaml.BaseLoader).get("service", ""))
+    except (yaml.YAMLError, AttributeError) as error:
+        raise LoadError(f"{file} is not a YAML table of settings: {summary(error)}") from None
+
+
+def _from_pyproject(folder: Path) -> str:
+    file = folder / "pyproject.toml"
+    if not file.is_file() or b"bentoml" not in file.read_bytes():
+        return ""
+    try:
+        tools = tomllib.loads(read_text(file)).get("tool", {})
+    except tomllib.TOMLDecodeError as error:
+        raise LoadError(f"{file}: {error}") from None
+    return str(tools.get("bentoml", {}).get("build", {}).get("service", ""))

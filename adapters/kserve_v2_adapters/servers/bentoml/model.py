@@ -1,0 +1,131 @@
+"""The model that serves one API of a BentoML service."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kserve_v2 import InvalidRequest, LoadError, Model, Request
+from kserve_v2_adapters.common.loading import require
+from kserve_v2_adapters.common.tensors import Tensors, listed, quoted, summary
+from kserve_v2_adapters.servers.bentoml.outline import HOW_TO_DECLARE
+
+if TYPE_CHECKING:
+    from kserve_v2_adapters.servers.bentoml.api import Api
+
+_USED_SETTINGS = {"threads", "traffic"}
+
+
+class BentoModel(Model):
+    platform = "bentoml"
+    # A hint may leave the datatype or the shape open, so the specs only describe.
+    check_inputs = check_outputs = False
+
+    async def load(self) -> None:
+        self._cleanup = ExitStack()
+        service = self._import_service()
+        # These import BentoML, which had to be set up first.
+        from kserve_v2_adapters.servers.bentoml import api, instance, relay
+
+        place = self.options["bentoml"]
+        if unread := service.apis.keys() ^ set(place["apis"]):
+            raise LoadError(
+                f"reading the source cannot tell whether the service has the APIs "
+                f"{listed(sorted(unread))}; {HOW_TO_DECLARE}"
+            )
+        self._api = api.Api(place["api"], service.apis[place["api"]])
+        self._key = place["relay_key"]
+        self._configure(service, self._api)
+        self._relay = relay.Relay(self.server, place["home"], self._key)
+        self._instance = instance.Instance(service) if place["is_home"] else None
+        if self._instance:
+            relays_streams = any(method.is_stream for method in service.apis.values())
+            self.streams_on_request = relays_streams and not self.streaming
+            self.load_notes = _notes(service)
+            await self._instance.start()
+
+    async def unload(self) -> None:
+        with self._cleanup:
+            if self._instance:
+                await self._instance.stop()
+
+    async def report_ready(self) -> bool:
+        return await (self._instance or self._relay).is_ready()
+
+    async def execute(self, requests: Sequence[Request]) -> None:
+        from kserve_v2_adapters.servers.bentoml.relay import answer_relayed
+
+        # Requests share a call only if their parameters agree.
+        if self._instance and self._key in requests[0].parameters:
+            for request in requests:
+                await answer_relayed(self._instance, request, self._key)
+        elif self._api.method.batchable:
+            await self._answer(requests)
+        else:
+            for request in requests:
+                await self._answer([request])
+
+    async def _answer(self, requests: Sequence[Request]) -> None:
+        from kserve_v2_adapters.servers.bentoml.instance import Call
+
+        async def answer(outputs: list[Tensors], headers: dict[str, str], final: bool) -> None:
+            for request, tensors in zip(requests, outputs, strict=True):
+                request.response_headers.update(headers)
+                known = {spec.name: None for spec in self.outputs} | tensors
+                if unknown := [name for name in request.outputs if name not in known]:
+                    fault = f"no such output; the model has {listed(known)}"
+                    raise InvalidRequest(f"output {quoted(unknown[0])}: {fault}")
+                wanted = [name for name in request.outputs or tensors if name in tensors]
+                request.send({name: tensors[name] for name in wanted}, final=final)
+                if not final:
+                    await request.drain()
+
+        first, inputs = requests[0], [request.inputs for request in requests]
+        query = first.query_string.decode("latin-1")
+        call = Call(self._api.name, inputs, first.headers, query, self.max_batch_size)
+        await (self._instance or self._relay).run(call, answer)
+        if self.streaming:
+            first.finish()
+
+    def _import_service(self) -> Any:
+        if getattr(self, "isolation", "") == "thread":
+            raise LoadError('a BentoML service needs its own process; remove isolation = "thread"')
+        os.environ["BENTOML_DO_NOT_TRACK"] = "true"
+        sys.dont_write_bytecode = True
+        if "BENTOML_HOME" not in os.environ and not Path("~/bentoml/models").expanduser().is_dir():
+            # BentoML would make its home folder, and there is no model store to read.
+            home = tempfile.TemporaryDirectory(prefix="kserve-v2-bentoml-")
+            os.environ["BENTOML_HOME"] = self._cleanup.enter_context(home)
+        bentoml = require("bentoml", extra="bentoml", packages="bentoml")
+        bentoml.server_context.worker_index = self.instance_index + 1
+        try:
+            return bentoml.load(str(self.file), standalone_load=True)
+        except bentoml.exceptions.BentoMLException as error:
+            raise LoadError(f"{self.file}: {summary(error)}") from None
+
+    def _configure(self, service: Any, api: "Api") -> None:
+        method = api.method
+        self.inputs, self.outputs, self.streaming = api.inputs, api.outputs, method.is_stream
+        self.timeout_ms = service.config.get("traffic", {}).get("timeout", 0) * 1000
+        self.oversize = "whole"
+        if method.batchable:
+            self.max_batch_size = self.max_batch_size or method.max_batch_size
+            # A call has one context, which must not be another caller's.
+            self.merge_requests = not method.ctx_param
+            (field,) = api.parameters
+            if method.batch_dim == (0, 0) and (field.depth or field.kind == "tensor"):
+                self.oversize = "split"
+
+
+def _notes(service: Any) -> list[str]:
+    notes = []
+    if unused := sorted(service.config.keys() - _USED_SETTINGS):
+        notes.append(f"the service's settings {listed(unused)} have no effect; use model.toml")
+    if service.mount_apps or service.middlewares:
+        notes.append("mounted apps and middleware are not served")
+    if tasks := [name for name, method in service.apis.items() if method.is_task]:
+        notes.append(f"the tasks {listed(tasks)} run as plain APIs, and their callers wait")
+    return notes

@@ -1,0 +1,86 @@
+"""the image's entry point: serve as KServe's or Seldon's arguments ask"""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from kserve_v2 import LoadError
+from kserve_v2_adapters.common.tensors import quoted
+from kserve_v2_adapters.servers.kserve import model_server
+
+_REPOSITORY_FLAGS = ("--model-repository", "--model-store")
+_PATIENCE_SECONDS = 600
+
+
+def main(arguments: Sequence[str]) -> int:
+    # A container's first process ignores any signal for which it has no handler.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    command = _command_for(list(arguments))
+    if command is None:
+        given = model_server.parse(arguments)
+        _wait_for([given.model_dir])
+        return model_server.serve(given)
+    if command[0] in ("serve", "check", *entry_points(group="kserve_v2.commands").names):
+        _wait_for(_model_paths(command))
+        return int(entry_points(group="console_scripts")["kserve-v2"].load()(command))
+    if not shutil.which(arguments[0]):
+        raise LoadError(
+            f"{quoted(arguments[0])} is not a command or a program; "
+            "start with tritonserver, mlserver, serve, or flags such as --model_name"
+        )
+    return os.execvp(arguments[0], list(arguments))
+
+
+def _command_for(arguments: list[str]) -> list[str] | None:
+    """None stands for KServe's own model server."""
+    if not arguments:
+        folder = os.environ.get("MLSERVER_MODELS_DIR", model_server.MODELS)
+        is_mlserver = any(name.startswith("MLSERVER_") for name in os.environ)
+        is_mlserver |= Path(folder, "settings.json").is_file()
+        return ["mlserver", "start", folder] if is_mlserver else None
+    if not arguments[0].startswith("-"):
+        return [Path(arguments[0]).name, *arguments[1:]]
+    return ["tritonserver", *arguments] if _repositories(arguments) else None
+
+
+def _repositories(arguments: list[str]) -> list[str]:
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    return [words[i + 1] for i, word in enumerate(words[:-1]) if word in _REPOSITORY_FLAGS]
+
+
+def _model_paths(command: list[str]) -> list[Path]:
+    match command:
+        case ["tritonserver", *flags]:
+            return [Path(each) for each in _repositories(flags)]
+        case ["mlserver", "start", path, *_] | ["serve", path, *_] if not path.startswith("-"):
+            return [Path(path)]
+    return []
+
+
+def _wait_for(paths: list[Path]) -> None:
+    """For an oci:// model, a sidecar makes the folder while this container starts."""
+    if os.environ.get("MODEL_INIT_MODE") != "async":
+        return
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for path in paths:
+        if not _has_content(path):
+            print(f"Waiting for a model in {path} (MODEL_INIT_MODE=async)", flush=True)
+        while not _has_content(path):
+            if time.monotonic() > deadline:
+                raise LoadError(
+                    f"{path} is still missing, empty or unreadable after {_PATIENCE_SECONDS} "
+                    "seconds; check the modelcar container, and that it runs as the same user"
+                )
+            time.sleep(0.1)
+
+
+def _has_content(path: Path) -> bool:
+    try:
+        return path.is_file() or any(path.iterdir())
+    except OSError:
+        return False

@@ -1,0 +1,111 @@
+"""Serves a folder with the flags and defaults of KServe's own model servers."""
+
+import argparse
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from kserve_v2 import LoadError, Server
+from kserve_v2.plugins import add_operations_flags, configure_logging, operations_options
+from kserve_v2_adapters.common.tensors import listed
+from kserve_v2_adapters.servers.kserve.folders import (
+    holds_only_tables,
+    is_unnamed_model,
+    table_model,
+)
+from kserve_v2_adapters.servers.kserve.layout import KServeLayout
+from kserve_v2_adapters.servers.triton.command import count, port
+
+log = logging.getLogger("kserve_v2.adapters")
+
+MODELS = "/mnt/models"
+_NO_TLS = "use --tls-cert and --tls-key, which cover gRPC too"
+_IN_TOML = "put the model in storageUri, and its options in model.toml"
+# To ignore one of these would leave a door open, or change the answers.
+_REFUSED = {"--ssl_certfile": _NO_TLS, "--ssl_keyfile": _NO_TLS} | dict.fromkeys(
+    ("--model_id", "--task", "--return_probabilities", "--return_raw_logits", "--max_length"),
+    _IN_TOML,
+)
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """The controller appends a service's arguments to its runtime's, so the last one wins."""
+    parser = argparse.ArgumentParser(
+        prog="kserve-v2 container",
+        description="Serve with the flags of KServe's model servers.",
+        epilog="Arguments that start with a command, such as tritonserver or serve, run it. "
+        "With no arguments, any MLSERVER_* variable runs mlserver start.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        allow_abbrev=False,
+    )
+    add, variable = parser.add_argument, os.environ.get
+    add("--model_name", default=variable("INFERENCE_SERVICE_NAME", "model"), help="its name")
+    add("--model_dir", type=Path, default=MODELS, help="a model's folder, or a repository")
+    add("--host", default=variable("KSERVE_V2_HOST", "0.0.0.0"), help="address to listen on")
+    add("--http_port", type=port, default=8080, help="REST and metrics")
+    add("--grpc_port", type=port, default=8081, help="gRPC")
+    add("--enable_grpc", type=boolean, default=True, help="whether to open the gRPC port")
+    add("--framework", type=str.lower, help="sklearn, xgboost or lightgbm: read only its files")
+    add("--nthread", type=count, help="threads for one call")
+    add("--workers", type=count, default=1, help="processes for each tabular model")
+    add("--grpc_max_receive_message_length", type=count, help="largest gRPC request")
+    add(
+        "--max_request_bytes",
+        type=count,
+        default=variable("KSERVE_V2_MAX_REQUEST_BYTES", 64 << 20),
+        help="largest request",
+    )
+    add_operations_flags(parser)
+    given, rest = parser.parse_known_args(arguments)
+    given.ignored = list(dict.fromkeys(each.split("=")[0] for each in rest if each[:2] == "--"))
+    for flag in given.ignored:
+        # To ignore --api_key would leave the door open.
+        if "_" in flag and hasattr(given, flag[2:]):
+            raise LoadError(f"{flag} is spelled {flag.replace('_', '-')}")
+        if flag in _REFUSED:
+            raise LoadError(f"{flag} is not supported; leave it out, and {_REFUSED[flag]}")
+    if variable("KSERVE_TLS_CERT_FILE"):
+        raise LoadError(f"KSERVE_TLS_CERT_FILE is not supported; unset it, and {_NO_TLS}")
+    try:
+        given.probabilities = boolean(variable("PREDICT_PROBA") or "false")
+    except ValueError:
+        raise LoadError("PREDICT_PROBA must be true or false") from None
+    return given
+
+
+def serve(given: argparse.Namespace) -> int:
+    configure_logging({})
+    folder = given.model_dir
+    try:
+        is_table = table_model(folder, given.framework) is not None
+        is_tabular = is_table or holds_only_tables(folder, given.framework)
+        is_unnamed = is_table or is_unnamed_model(folder)
+    except OSError as error:
+        raise LoadError(f"--model_dir {error.filename}: {error.strerror}") from None
+    if ignored := given.ignored + ["--workers"] * (given.workers > 1 and not is_tabular):
+        log.info("these flags have no effect here: %s", listed(ignored))
+    if given.nthread:
+        os.environ["OMP_NUM_THREADS"] = str(given.nthread)  # Workers inherit it.
+    name = given.model_name if is_unnamed else None
+    layout = KServeLayout(name, given.framework, given.probabilities, given.workers or 1)
+    Server(
+        folder,
+        layout=layout if is_tabular else None,
+        name=name,
+        host=given.host,
+        http_port=given.http_port,
+        grpc_port=given.grpc_port if given.enable_grpc else None,
+        max_request_bytes=given.max_request_bytes,
+        max_grpc_request_bytes=given.grpc_max_receive_message_length,
+        **operations_options(given),
+    ).run()
+    return 0
+
+
+def boolean(text: str) -> bool:
+    if text.lower() in ("y", "yes", "t", "true", "on", "1"):
+        return True
+    if text.lower() in ("n", "no", "f", "false", "off", "0"):
+        return False
+    raise ValueError(text)

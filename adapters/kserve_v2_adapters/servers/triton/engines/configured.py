@@ -1,0 +1,140 @@
+"""What a model config says about the tensors that a model sees, and about its parameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from kserve_v2 import Datatype, LoadError, TensorSpec
+from kserve_v2_adapters.common.tensors import quoted
+
+Config: TypeAlias = dict[str, Any]
+
+_CONTROL_TYPES = {
+    "int32_false_true": "TYPE_INT32",
+    "fp32_false_true": "TYPE_FP32",
+    "bool_false_true": "TYPE_BOOL",
+}
+_BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Configured:
+    """A tensor as the model sees it: reshaped, and with the batch dimension."""
+
+    name: str
+    data_type: str | None
+    shape: tuple[int, ...] | None = None  # None: the config does not settle it
+    optional: bool = False
+
+    def check(self, side: str, spec: TensorSpec, has_rank: bool = True) -> None:
+        """Hold it against the model's own tensor."""
+        where, wanted = f"{side} {quoted(self.name)}", data_type(spec.datatype)
+        if self.data_type and self.data_type != wanted:
+            raise LoadError(
+                f"{where} is {self.data_type} in config.pbtxt, but {wanted} in the model; "
+                f"set its data_type to {wanted}"
+            )
+        if self.shape is None or not has_rank or (not spec.shape and self.shape == (1,)):
+            return
+        if len(self.shape) != len(spec.shape) or any(
+            -1 not in sizes and sizes[0] != sizes[1]
+            for sizes in zip(self.shape, spec.shape, strict=True)
+        ):
+            raise LoadError(
+                f"{where} has the shape {list(self.shape)} by config.pbtxt, but "
+                f"{list(spec.shape)} in the model; correct its dims, which leave out the first "
+                "dimension if max_batch_size is above 0"
+            )
+
+    def check_rows(self, side: str, spec: TensorSpec, max_batch_size: int) -> None:
+        fixed = self.shape is not None and spec.shape[:1] != (-1,)
+        if max_batch_size and fixed and not (max_batch_size == 1 and spec.shape[:1] == (1,)):
+            raise LoadError(
+                f"max_batch_size is {max_batch_size}, but {side} {quoted(self.name)} has the shape "
+                f"{list(spec.shape)} in the model; set max_batch_size to 0, or export the model "
+                "with a free first dimension"
+            )
+
+
+def data_type(datatype: Datatype) -> str:
+    return "TYPE_STRING" if datatype is Datatype.BYTES else f"TYPE_{datatype}"
+
+
+def listed_tensors(config: Config, side: str) -> list[Configured]:
+    """Those under `input` or under `output`."""
+    scattered = {name for each in config.get("batch_output", ()) for name in each["target_name"]}
+    tensors = []
+    for entry in config.get(side, ()):
+        is_free = entry.get("allow_ragged_batch") or entry.get("is_shape_tensor")
+        is_free = is_free or (side == "output" and entry["name"] in scattered)
+        shape = None if is_free or not entry.get("dims") else _shape(config, entry)
+        tensors.append(Configured(entry["name"], _type(entry), shape, bool(entry.get("optional"))))
+    return tensors
+
+
+def server_inputs(config: Config) -> Iterator[Configured]:
+    """The inputs that the server makes: for ragged batches, sequence controls and state."""
+    for entry in config.get("batch_input", ()):
+        yield from (Configured(name, _type(entry)) for name in entry["target_name"])
+    for entry in config.get("sequence_batching", {}).get("control_input", ()):
+        [control, *_] = entry.get("control") or [{}]
+        flags = [written for key, written in _CONTROL_TYPES.items() if control.get(key)]
+        yield Configured(entry["name"], flags[0] if flags else _type(control))
+    yield from _states(config, "input_name")
+
+
+def state_outputs(config: Config) -> Iterator[Configured]:
+    """Those that are not under `output` as well."""
+    names = {entry["name"] for entry in config.get("output", ())}
+    return (each for each in _states(config, "output_name") if each.name not in names)
+
+
+def _states(config: Config, key: str) -> Iterator[Configured]:
+    for entry in config.get("sequence_batching", {}).get("state", ()):
+        shape = _shape(config, entry) if entry.get("dims") else None
+        yield Configured(entry[key], _type(entry), shape)
+
+
+def _type(entry: Config) -> str | None:
+    written: str | None = entry.get("data_type")
+    return None if written == "TYPE_INVALID" else written
+
+
+def _shape(config: Config, entry: Config) -> tuple[int, ...]:
+    dims = entry["reshape"].get("shape", ()) if "reshape" in entry else entry["dims"]
+    return (-1, *dims) if config.get("max_batch_size") else tuple(dims)
+
+
+class Parameters:
+    """A config's `parameters`. It remembers which were never read."""
+
+    def __init__(self, config: Config) -> None:
+        given = config.get("parameters", {})
+        self._unread = {key: value.get("string_value", "") for key, value in given.items()}
+
+    def text(self, name: str) -> str | None:
+        value: str | None = self._unread.pop(name, None)
+        return value
+
+    def flag(self, name: str) -> bool | None:
+        if (text := self.text(name)) is None:
+            return None
+        if text.lower() not in _BOOLEANS:
+            raise LoadError(f'parameter "{name}" must be "true" or "false", got {quoted(text)}')
+        return _BOOLEANS[text.lower()]
+
+    def number(self, name: str, kind: type, least: float, most: float) -> Any:
+        if (text := self.text(name)) is None:
+            return None
+        try:
+            if least <= (value := kind(text)) <= most:
+                return value
+        except ValueError:
+            pass
+        wanted = "a whole number" if kind is int else "a number"
+        raise LoadError(
+            f'parameter "{name}" must be {wanted} from {least} to {most}, got {quoted(text)}'
+        )
+
+    def notes(self) -> list[str]:
+        return [f"parameter {quoted(name)} is ignored" for name in self._unread]

@@ -1,7 +1,0 @@
-"""Runs the model files of Triton's tensor backends. Frameworks are imported on load."""
-
-from kserve_v2_adapters.triton.engines.fil import FilEngine
-from kserve_v2_adapters.triton.engines.onnx import OnnxEngine
-from kserve_v2_adapters.triton.engines.torchscript import TorchScriptEngine
-
-__all__ = ["FilEngine", "OnnxEngine", "TorchScriptEngine"]
