@@ -123,7 +123,9 @@ def wait_for_ports(server: subprocess.Popen[bytes], log: Path) -> dict[str, int]
         if server.poll() is not None or time.monotonic() > deadline:
             sys.exit(f"the server did not start:\n{text}")
         time.sleep(0.05)
-    return {door: int(port) for door, port in re.findall(r"^  (\w+) +\S*:(\d+)", text, re.M)}
+    return {
+        transport: int(port) for transport, port in re.findall(r"^  (\w+) +\S*:(\d+)", text, re.M)
+    }
 
 
 def report(soak: Soak, log: str, status: int) -> list[str]:

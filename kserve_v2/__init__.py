@@ -8,11 +8,11 @@ from kserve_v2.api.model import Model
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.errors import InvalidRequest, LoadError, ServingError
 from kserve_v2.protocol.specs import TensorSpec
+from kserve_v2.protocol.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from kserve_v2.cli.server import Server
 
-__version__ = "0.1.0"
 __all__ = [
     "Context",
     "Datatype",

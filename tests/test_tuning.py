@@ -3,7 +3,7 @@ import os
 import pytest
 
 from harness import serve, write_model
-from kserve_v2.system.resources import THREAD_VARIABLES, usable_cpus
+from kserve_v2.system.cpus import THREAD_VARIABLES, usable_cpus
 
 CORES = len(os.sched_getaffinity(0))
 

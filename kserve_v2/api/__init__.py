@@ -1,1 +1,1 @@
-"""What a model's author writes against. It runs in workers, and the front process reads its types."""
+"""What a model's author writes against. It runs in workers; the engine reads its types."""

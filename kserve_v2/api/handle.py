@@ -18,7 +18,7 @@ BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0,
 Deliver = Callable[[Any, bool], None]
 
 
-class Line(Protocol):
+class ServerConnection(Protocol):
     """The way to the front process. The worker provides it."""
 
     def ask(self, kind: str, question: Any, deliver: Deliver) -> int: ...
@@ -38,9 +38,9 @@ class Reply:
 class Replies:
     """Answers as they come, for `for` or `async for`. Dropping it cancels the rest."""
 
-    def __init__(self, line: Line, kind: str, question: Any) -> None:
+    def __init__(self, connection: ServerConnection, kind: str, question: Any) -> None:
         self._over = True  # in case asking raises
-        self._line = line
+        self._connection = connection
         answers: SimpleQueue[tuple[Any, bool]] = SimpleQueue()
         waiters: list[Callable[[], object]] = []
 
@@ -50,7 +50,7 @@ class Replies:
                 waiters.pop()()
 
         self._answers, self._waiters, self._deliver = answers, waiters, deliver
-        self._number = line.ask(kind, question, deliver)
+        self._number = connection.ask(kind, question, deliver)
         self._over = False
 
     def __iter__(self) -> Self:
@@ -83,7 +83,7 @@ class Replies:
     def cancel(self) -> None:
         if not self._over:
             self._over = True
-            self._line.tell("cancel", self._number)
+            self._connection.tell("cancel", self._number)
             self._deliver(None, True)
 
     __del__ = cancel
@@ -92,7 +92,7 @@ class Replies:
         if final:
             self._over = True
         else:
-            self._line.tell("credit", self._number)
+            self._connection.tell("credit", self._number)
         if isinstance(answer, ServingError):
             raise answer
         return answer
@@ -101,8 +101,8 @@ class Replies:
 class Metric:
     """One series on the server's metrics page. All of a model's instances share it."""
 
-    def __init__(self, line: Line, kind: str, series: Any) -> None:
-        self._line = line
+    def __init__(self, connection: ServerConnection, kind: str, series: Any) -> None:
+        self._connection = connection
         self._kind = kind
         self._series = series
 
@@ -120,19 +120,19 @@ class Metric:
     def value(self) -> float:
         if self._kind == "histogram":
             raise ValueError("a histogram has no one value")
-        return float(next(Replies(self._line, "read metric", self._series)))
+        return float(next(Replies(self._connection, "read metric", self._series)))
 
     def _update(self, how: str, value: float, kinds: tuple[str, ...], times: int = 1) -> None:
         if self._kind not in kinds:
             raise ValueError(f"{how} is for a {' or a '.join(kinds)}, not a {self._kind}")
-        self._line.tell("update metric", 0, (self._series, how, float(value), times))
+        self._connection.tell("update metric", 0, (self._series, how, float(value), times))
 
 
 class ServerHandle:
     """A model's `self.server`. Any thread may use it. A failure is raised as a ServingError."""
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, connection: ServerConnection) -> None:
+        self._connection = connection
 
     def infer(self, model: str, inputs: Mapping[str, Any], **options: Any) -> Reply:
         """Call another model through its batcher. The options are those of `stream`."""
@@ -152,14 +152,18 @@ class ServerHandle:
         return self._call(True, model, inputs, **options)
 
     def is_model_ready(self, model: str, version: str = "") -> bool:
-        return bool(next(Replies(self._line, "is ready", (str(model), str(version)))))
+        return bool(next(Replies(self._connection, "is ready", (str(model), str(version)))))
 
     def load_model(self, model: str, config: str = "") -> None:
         """As the load call does, and only where that is allowed."""
-        next(Replies(self._line, "load", (str(model), {"config": config} if config else {})))
+        next(Replies(self._connection, "load", (str(model), {"config": config} if config else {})))
 
     def unload_model(self, model: str, dependents: bool = False) -> None:
-        next(Replies(self._line, "unload", (str(model), {"unload_dependents": bool(dependents)})))
+        next(
+            Replies(
+                self._connection, "unload", (str(model), {"unload_dependents": bool(dependents)})
+            )
+        )
 
     def metric(
         self,
@@ -180,8 +184,8 @@ class ServerHandle:
         if list(bounds) != sorted(set(bounds)):
             raise ValueError(f"the buckets of metric {name} must rise, got {list(bounds)}")
         series = (str(name), pairs)
-        next(Replies(self._line, "make metric", (series, kind, str(description), bounds)))
-        return Metric(self._line, kind, series)
+        next(Replies(self._connection, "make metric", (series, kind, str(description), bounds)))
+        return Metric(self._connection, kind, series)
 
     def _call(
         self,
@@ -195,4 +199,4 @@ class ServerHandle:
         id: str = "",
     ) -> Replies:
         names = (str(model), str(version), str(id), tuple(map(str, outputs)))
-        return Replies(self._line, "infer", (inputs, parameters or {}, can_stream, *names))
+        return Replies(self._connection, "infer", (inputs, parameters or {}, can_stream, *names))

@@ -15,7 +15,7 @@ from kserve_v2.front.ports import address
 from kserve_v2.protocol.specs import TensorSpec
 
 _MOST_VALUES_SHOWN = 200
-_DOORS = {
+_LINES = {
     "http": "  REST     {scheme}://{}  (OpenAPI at /openapi.json)",
     "grpc": "  gRPC     {}",
     "metrics": "  Metrics  http://{}{path}",
@@ -24,7 +24,7 @@ _DOORS = {
 
 def addresses(hosts: dict[str, str], ports: dict[str, int], options: Options) -> str:
     more = {"scheme": _scheme(options), "path": options.metrics_path}
-    lines = [_DOORS[d].format(address(hosts[d], ports[d]), **more) for d in ports]
+    lines = [_LINES[d].format(address(hosts[d], ports[d]), **more) for d in ports]
     if options.ui and "http" in ports:
         lines.append(f"  Console  {_local_url(options, ports['http'])}/ui")
     return "\n".join(lines)

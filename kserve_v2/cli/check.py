@@ -31,8 +31,8 @@ async def _report(finder: Finder, models: dict[str, Found], options: Options) ->
             for model in catalog.serving.get(name, {}).values():
                 lines.append(f"served      {banner.summary(model)}")
                 lines += [f"  ignored   {note}" for note in model.notes]
-            if absence := catalog.absent.get(name):
-                lines += [f"cannot run  {name}", f"  because   {absence.reason}"]
+            if status := catalog.absent.get(name):
+                lines += [f"cannot run  {name}", f"  because   {status.reason}"]
     finally:
         await service.loader.stop()
     lines += [f"skipped     {folder}: it holds no model" for folder in finder.skipped]

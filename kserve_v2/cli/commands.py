@@ -10,7 +10,6 @@ from typing import Any
 
 import uvloop
 
-import kserve_v2
 from kserve_v2.cli import flags
 from kserve_v2.cli.check import check
 from kserve_v2.cli.server import Server
@@ -19,7 +18,9 @@ from kserve_v2.engine.repository.finder import installed_layouts
 from kserve_v2.observability import logs
 from kserve_v2.observability.logs import configure_logging, settings_for
 from kserve_v2.protocol.errors import LoadError
+from kserve_v2.protocol.version import __version__
 
+_ABOUT = "An inference server for the KServe Open Inference Protocol v2."
 _LOG_LEVELS = ("debug", "info", "warning", "error")
 _PATH = "a model file, a model folder or a repository; also s3://, gs://, az:// or hf://"
 _SERVE_FLAGS: dict[str, tuple[Any, str]] = {
@@ -63,8 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="kserve-v2", description=kserve_v2.__doc__)
-    parser.add_argument("--version", action="version", version=f"%(prog)s {kserve_v2.__version__}")
+    parser = argparse.ArgumentParser(prog="kserve-v2", description=_ABOUT)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     serve = commands.add_parser(

@@ -26,7 +26,7 @@ def add_flag(
     """`convert` raises a ValueError that says what the text should have been."""
     variable = _variable_of(flag[2:])
     given = os.environ.get(variable)
-    if convert in (key, file) and given == "":  # An unfilled secret must not leave the door open.
+    if convert in (key, file) and given == "":  # An unfilled secret must not turn checks off.
         raise LoadError(f"{variable} is empty; give it a {convert.__name__}, or unset it")
     if convert is port and given and given.startswith("tcp://"):
         given = None  # Kubernetes sets these for a Service named like kserve-v2-http.

@@ -12,15 +12,15 @@ from typing import Any, Self
 
 import uvloop
 
-import kserve_v2
 from kserve_v2.api.model import Model
 from kserve_v2.cli import banner
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.repository.start import find_models, first_scan
 from kserve_v2.engine.service import Service
-from kserve_v2.front.listeners import Doors
+from kserve_v2.front.listeners import Listeners
 from kserve_v2.observability import logs
-from kserve_v2.system.resources import allow_many_files, keep_freed_memory
+from kserve_v2.protocol.version import __version__
+from kserve_v2.system.limits import allow_many_files, keep_freed_memory
 
 PathLike = str | os.PathLike[str]
 
@@ -48,7 +48,7 @@ class Server:
         keep_freed_memory(one_heap=True)
         allow_many_files()
         handle_signals = threading.current_thread() is threading.main_thread()
-        uvloop.run(self._serve(logs.say, _calm_the_collector, handle_signals))
+        uvloop.run(self._serve(logs.say, _tune_garbage_collection, handle_signals))
 
     def __enter__(self) -> Self:
         ready: Future[None] = Future()
@@ -88,19 +88,21 @@ class Server:
                 if service.tracing:
                     stack.callback(service.tracing.flush)
                 stack.push_async_callback(service.loader.stop)
-                doors = Doors(service, stack)
+                listeners = Listeners(service, stack)
                 if found is not None:
                     loading = service.loader.spawn(service.control.start(names, found))
                 # The web libraries are slow to import, so worker processes start meanwhile.
                 # Threads must not: two that import one package at once can each get half of it.
                 if found and not any(s.in_thread for each in found.values() for s in each.sources):
                     await asyncio.sleep(0.001)
-                await doors.open()
-                ports = [doors.ports.get(door) for door in ("http", "grpc", "metrics")]
+                await listeners.open()
+                ports = [
+                    listeners.ports.get(transport) for transport in ("http", "grpc", "metrics")
+                ]
                 self.http_port, self.grpc_port, self.metrics_port = ports
                 service.grpc_port = self.grpc_port
-                say(f"kserve-v2 {kserve_v2.__version__}")
-                say(banner.addresses(doors.hosts, doors.ports, self._options))
+                say(f"kserve-v2 {__version__}")
+                say(banner.addresses(listeners.hosts, listeners.ports, self._options))
                 if found is None:
                     say("Loading from remote storage")
                     loading = service.loader.spawn(self._download_and_load(service))
@@ -124,7 +126,7 @@ class Server:
         self._stop.set()
 
 
-def _calm_the_collector() -> None:
+def _tune_garbage_collection() -> None:
     """Requests leave almost no cycles, and the objects of a hundred imports never die."""
     gc.freeze()
     gc.set_threshold(10_000)

@@ -8,7 +8,7 @@ from kserve_v2.protocol.errors import InvalidRequest
 from kserve_v2.protocol.messages import RawHeaders
 
 
-class Need(Enum):
+class KeyNeeded(Enum):
     NOTHING = "health probes"
     API_KEY = "all else"
     CONTROL_KEY = "loading and unloading"
@@ -22,19 +22,21 @@ class Access:
         self._api = sha256(api_key.encode()).digest() if api_key else b""
         self._control = sha256(control_key.encode()).digest() if control_key else self._api
 
-    def check(self, headers: RawHeaders, need: Need) -> None:
-        if need is Need.NOTHING or (need is Need.API_KEY and not self._api):
+    def check(self, headers: RawHeaders, need: KeyNeeded) -> None:
+        if need is KeyNeeded.NOTHING or (need is KeyNeeded.API_KEY and not self._api):
             return
         offered = [digest for header in headers if (digest := _offered(*header))]
         if any(hmac.compare_digest(each, self._control) for each in offered):
             return
         if not any(hmac.compare_digest(each, self._api) for each in offered):
             kind = (
-                "API key" if need is Need.API_KEY or self._api == self._control else "control key"
+                "API key"
+                if need is KeyNeeded.API_KEY or self._api == self._control
+                else "control key"
             )
             fault = f"the {kind} is wrong" if offered else f"this call needs the {kind}"
             raise InvalidRequest(f'{fault}; send it as "Authorization: Bearer KEY"', 401)
-        if need is Need.CONTROL_KEY:
+        if need is KeyNeeded.CONTROL_KEY:
             raise InvalidRequest("this call needs the control key, not the API key", 403)
 
     def without_keys(self, headers: RawHeaders) -> RawHeaders:

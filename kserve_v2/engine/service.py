@@ -1,4 +1,4 @@
-"""The protocol's calls. Both transports are thin doors onto this."""
+"""The protocol's calls. Both transports are thin layers over this."""
 
 import asyncio
 import re
@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
-import kserve_v2
 from kserve_v2.engine.access import Access
 from kserve_v2.engine.extensions.outputs import OutputFinisher
 from kserve_v2.engine.extensions.shared_memory import SharedMemory
@@ -20,13 +19,14 @@ from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.uploads import Uploads
 from kserve_v2.observability import logs
 from kserve_v2.observability.model_metrics import ModelMetrics
-from kserve_v2.observability.route_metrics import CountedRequest, Traffic
+from kserve_v2.observability.route_metrics import CountedRequest, RouteMetrics
 from kserve_v2.observability.stats import OTHER, REJECTED
 from kserve_v2.observability.tracing import start_tracing
 from kserve_v2.protocol.errors import Unavailable, Unsupported, quoted
 from kserve_v2.protocol.messages import Handle, InferRequest, Listener, Parameters
 from kserve_v2.protocol.schedule import UNSCHEDULED, take_schedule
 from kserve_v2.protocol.specs import TensorSpec
+from kserve_v2.protocol.version import __version__
 
 _EXTENSIONS = (
     "binary_tensor_data",
@@ -68,9 +68,9 @@ class Service:
         self.tracing = start_tracing(options.otlp_endpoint)
         self.catalog = Catalog()
         self.model_metrics = ModelMetrics()
-        self.traffic = None
+        self.route_metrics = None
         if prefix := options.http_metrics_prefix:
-            self.traffic = Traffic(self.model_metrics, prefix, options.server_name)
+            self.route_metrics = RouteMetrics(self.model_metrics, prefix, options.server_name)
         self.shared_memory = SharedMemory(options.allow_client_shm)
         reloads = options.model_control_mode != "none"
         self.loader = Loader(self.catalog, self, options.response_cache_bytes, reloads)
@@ -101,7 +101,7 @@ class Service:
         extensions = [*_EXTENSIONS, *["system_shared_memory"] * self.shared_memory.enabled]
         return {
             "name": self.options.server_name,
-            "version": self.options.server_version or kserve_v2.__version__,
+            "version": self.options.server_version or __version__,
             "extensions": list(dict.fromkeys([*self.options.more_extensions, *extensions])),
         }
 
@@ -163,7 +163,7 @@ class Service:
                 request.schedule = take_schedule(request.parameters)
             if self._forwarded:
                 self._forward_headers(request, caller.transport)
-            if request.elsewhere:
+            if request.in_shared_memory:
                 self.shared_memory.read_inputs(request)
             if request.output_parameters:
                 listener = OutputFinisher(request, listener, model.description, self.shared_memory)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from kserve_v2.engine.service import Service
 from kserve_v2.front.ports import address, cannot_listen, listen
 from kserve_v2.front.tls import Tls
-from kserve_v2.system.resources import new_threads_yield
+from kserve_v2.system.cpus import new_threads_yield
 
 if TYPE_CHECKING:
     from kserve_v2.front.http.listener import HttpListener
 
 
-class Doors:
+class Listeners:
     def __init__(self, service: Service, stack: AsyncExitStack) -> None:
         """Claims the ports, so that a taken one is reported before any model loads."""
         options = service.options
@@ -33,12 +33,15 @@ class Doors:
         self._tls = Tls(options) if wants_tls else None
         self._sockets: dict[str, socket.socket] = {}
         self._finishes: list[Callable[[float], Awaitable[None]]] = []
-        for door, host in self.hosts.items():
-            if (port := getattr(options, f"{door}_port")) is not None:
-                self._sockets[door] = stack.enter_context(listen(host, port, f"--{door}-port"))
-                self.ports[door] = self._sockets[door].getsockname()[1]
+        for transport, host in self.hosts.items():
+            if (port := getattr(options, f"{transport}_port")) is not None:
+                self._sockets[transport] = stack.enter_context(
+                    listen(host, port, f"--{transport}-port")
+                )
+                self.ports[transport] = self._sockets[transport].getsockname()[1]
 
     async def open(self) -> None:
+        from kserve_v2.front.console.routes import OPEN_PATHS, add_console
         from kserve_v2.front.http.app import create_app, create_metrics_app
         from kserve_v2.front.http.connection import Connection
         from kserve_v2.front.http.listener import HttpListener
@@ -56,7 +59,10 @@ class Doors:
                 await self._open_grpc(listening)
         if listening := self._sockets.get("http"):
             tls = self._tls.context if self._tls and options.tls_for_http else None
-            app, protocol = create_app(service), Connection.serving(service)
+            app = create_app(service, OPEN_PATHS if options.ui else ())
+            if options.ui:
+                add_console(app, service)
+            protocol = Connection.serving(service)
             http = HttpListener(app, listening, protocol, options.keep_alive_secs, tls)
             await http.start()
             self._finishes.append(http.finish)

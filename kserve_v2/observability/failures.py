@@ -17,7 +17,7 @@ MAX_LINES_A_SECOND = 100
 _PLAIN_ID = re.compile(r"[\w.:=+/-]{1,128}", re.A)
 
 
-class _Allowance:
+class _RateLimit:
     """A flood of failures must not become a flood of lines, on top of the overload."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class _Allowance:
             self._count = 0
 
 
-_allowances = {logging.INFO: _Allowance(), logging.WARNING: _Allowance()}
+_rate_limits = {logging.INFO: _RateLimit(), logging.WARNING: _RateLimit()}
 
 
 def report_failure(error: ServingError, headers: RawHeaders, own_id: str = "") -> tuple[str, str]:
@@ -51,7 +51,7 @@ def report_failure(error: ServingError, headers: RawHeaders, own_id: str = "") -
     given = [value.decode("latin-1") for name, value in headers if name == b"x-request-id"]
     id = next(filter(_PLAIN_ID.fullmatch, [*given, own_id]), None) or secrets.token_hex(8)
     level = logging.INFO if error.status < 500 or error.status == 503 else logging.WARNING
-    if _allowances[level].take():
+    if _rate_limits[level].take():
         also = f" (id {own_id[:128]!r})" if own_id not in ("", id) else ""
         facts = {"request_id": id, "status": error.status}
         log.log(

@@ -10,11 +10,16 @@ from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from kserve_v2.engine.repository.served import ServedModel
-from kserve_v2.engine.service import Service
 from kserve_v2.observability.host_metrics import gauges
-from kserve_v2.observability.model_metrics import histogram_samples
-from kserve_v2.observability.stats import BACKEND, OTHER, REJECTED, SECOND_BUCKETS, Stats
+from kserve_v2.observability.model_metrics import ModelMetrics, histogram_samples
+from kserve_v2.observability.stats import (
+    BACKEND,
+    OTHER,
+    REJECTED,
+    SECOND_BUCKETS,
+    MeasuredModel,
+    Stats,
+)
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _MICRO = 1e6
@@ -27,26 +32,26 @@ class _Series:
     name: str
     kind: str
     meaning: str
-    read: Callable[[ServedModel], float | dict[str, int]]
+    read: Callable[[MeasuredModel], float | dict[str, int]]
     label: str = ""
 
 
-def _outcomes(model: ServedModel) -> dict[str, int]:
+def _outcomes(model: MeasuredModel) -> dict[str, int]:
     stats = model.stats
     failed = stats.failures.total()
     return {"success": stats.answered.count, "failure": failed, "cancelled": stats.cancelled}
 
 
-def _failures(model: ServedModel) -> dict[str, int]:
+def _failures(model: MeasuredModel) -> dict[str, int]:
     counts = {reason: model.stats.failures[reason] for reason in (REJECTED, BACKEND, OTHER)}
     return counts | {"CANCELED": model.stats.cancelled}
 
 
-def _counter(name: str, meaning: str, read: Callable[[ServedModel], float]) -> _Series:
+def _counter(name: str, meaning: str, read: Callable[[MeasuredModel], float]) -> _Series:
     return _Series(name, "counter", meaning, read)
 
 
-def _micro(name: str, meaning: str, read: Callable[[ServedModel], float]) -> _Series:
+def _micro(name: str, meaning: str, read: Callable[[MeasuredModel], float]) -> _Series:
     return _counter(name, f"{meaning}, in microseconds.", lambda model: int(read(model) * _MICRO))
 
 
@@ -56,7 +61,7 @@ _WAITED, _RAN = "Time that answered requests waited", "Time that answered reques
 _UNTIMED = "Always 0: the copies are timed with the call"
 _OWN = (
     _Series("kserve_v2_requests_total", "counter", "Requests that ended.", _outcomes, "outcome"),
-    _Series("kserve_v2_queue_depth", "gauge", "Requests waiting.", lambda m: m.scheduler.waiting),
+    _Series("kserve_v2_queue_depth", "gauge", "Requests waiting.", lambda m: m.waiting),
     _counter("kserve_v2_rows_total", _ROWS, lambda m: m.stats.rows),
     _counter("kserve_v2_executions_total", _CALLS, lambda m: m.stats.executions),
     _counter("kserve_v2_queue_seconds_total", f"{_WAITED}.", lambda m: m.stats.queue_seconds),
@@ -64,7 +69,7 @@ _OWN = (
     _counter(
         "kserve_v2_worker_restarts_total",
         "Workers started as replacements.",
-        lambda m: m.pool.restarts if m.pool else 0,
+        lambda m: m.restarts,
     ),
 )
 # The names that dashboards and autoscalers made for Triton ask for.
@@ -88,7 +93,7 @@ _NV = (
         "nv_inference_pending_request_count",
         "gauge",
         "Requests waiting.",
-        lambda m: m.scheduler.waiting,
+        lambda m: m.waiting,
     ),
     _Series("nv_model_load_duration_secs", "gauge", "Time to load.", lambda m: m.load_seconds),
 )
@@ -132,11 +137,11 @@ _HISTOGRAMS: dict[str, tuple[str, Callable[[Stats], _Histogram]]] = {
 
 
 class _Page(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, models: Iterable[MeasuredModel], own: ModelMetrics) -> None:
+        self._models, self._own = models, own
 
     def collect(self) -> Iterator[Metric]:
-        models = {model: _labels(model) for model in self._service.catalog}
+        models = {model: _labels(model) for model in self._models}
         cached = {
             m: labels for m, labels in models.items() if m.description.settings.response_cache
         }
@@ -148,18 +153,18 @@ class _Page(Collector):
         for name, (meaning, read) in _HISTOGRAMS.items():
             each_model = (histogram_samples(name, models[m], *read(m.stats)) for m in models)
             yield _family(name, "histogram", meaning, chain.from_iterable(each_model))
-        for family in self._service.model_metrics.families.values():
+        for family in self._own.families.values():
             yield _family(family.name, family.kind, family.description, family.samples())
 
 
-def _labels(model: ServedModel) -> dict[str, str]:
+def _labels(model: MeasuredModel) -> dict[str, str]:
     tags = (model.description.config or {}).get("metric_tags", {})
     extra = {"_" + re.sub(r"\W", "_", key, flags=re.A): value for key, value in tags.items()}
     return {"model": model.name, "version": model.version, **extra}
 
 
 def _samples(
-    series: _Series, models: dict[ServedModel, dict[str, str]]
+    series: _Series, models: dict[MeasuredModel, dict[str, str]]
 ) -> Iterator[tuple[str, dict[str, str], float]]:
     for model, labels in models.items():
         value = series.read(model)
@@ -178,9 +183,9 @@ def _family(
     return family
 
 
-def metrics_page(service: Service) -> bytes:
+def metrics_page(models: Iterable[MeasuredModel], own: ModelMetrics) -> bytes:
     """The library adds `_total` to each counter's heading; ours are named in full already."""
-    page = generate_latest(_Page(service))
+    page = generate_latest(_Page(models, own))
     return re.sub(
         rb"(?m)^(# HELP \S+)_total( .*\n# TYPE \S+)_total counter$", rb"\1\2 counter", page
     )

@@ -5,15 +5,15 @@ They cost time on each request, so only servers and models that ask for them hav
 
 from time import monotonic
 
-from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.observability.model_metrics import ModelMetrics
+from kserve_v2.observability.stats import MeasuredModel
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import InferResponse, Listener
 
 _SERVER = ""  # the owner of what no unload removes
 
 
-class Traffic:
+class RouteMetrics:
     def __init__(self, metrics: ModelMetrics, http_prefix: str, app_name: str) -> None:
         self._record = metrics.record
         self._prefix = http_prefix
@@ -50,14 +50,14 @@ class CountedRequest:
     """Listens in on one inference. Its label is the version as the caller named it."""
 
     def __init__(
-        self, metrics: ModelMetrics, model: ServedModel, version: str, listener: Listener
+        self, metrics: ModelMetrics, model: MeasuredModel, version: str, listener: Listener
     ) -> None:
         self._record = metrics.record
         self._name = name = model.name
         self._labels = ("model", name), ("version", version)
         self._listener = listener
         self._began = monotonic()
-        waiting = model.scheduler.waiting
+        waiting = model.waiting
         self._record(_SERVER, "parallel_request_queue", "histogram", (), waiting)
         if model.description.settings.max_batch_size:
             labels = ("model_name", name), ("model_version", model.version)

@@ -3,31 +3,15 @@
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Protocol
 
+from kserve_v2.ipc.description import Description
 from kserve_v2.protocol.messages import InferResponse
 
 # Why a request failed: the queue turned it away, the model failed it, or it was not valid.
 REJECTED, BACKEND, OTHER = "REJECTED", "BACKEND", "OTHER"
-SECOND_BUCKETS = [
-    1e-4,
-    2.5e-4,
-    5e-4,
-    0.001,
-    0.0025,
-    0.005,
-    0.01,
-    0.025,
-    0.05,
-    0.1,
-    0.25,
-    0.5,
-    1.0,
-    2.5,
-    5.0,
-    10.0,
-    30.0,
-    60.0,
-]
+SECOND_BUCKETS = [1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5]
+SECOND_BUCKETS += [1.0, 2.5, 5.0, 10.0, 30.0, 60.0]
 
 
 def _no_counts() -> list[int]:
@@ -84,3 +68,19 @@ class Stats:
         """Every success, with its whole time in the server."""
         seconds = self.queue_seconds + self.compute_seconds + self.cache_hits.seconds
         return Timed(self.succeeded + self.cache_hits.count, seconds)
+
+
+class MeasuredModel(Protocol):
+    """A served model, as its metrics read it."""
+
+    name: str
+    version: str
+    description: Description
+    stats: Stats
+    load_seconds: float
+
+    @property
+    def waiting(self) -> int: ...
+
+    @property
+    def restarts(self) -> int: ...

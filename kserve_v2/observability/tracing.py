@@ -4,15 +4,21 @@ import os
 import threading
 import time
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
-import kserve_v2
-from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.protocol.errors import LoadError, ServingError, log
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener
+from kserve_v2.protocol.version import __version__
 
 _HEADERS = (b"traceparent", b"tracestate")
 _FLUSH_SECONDS = 3
+
+
+class _Model(Protocol):
+    name: str
+    version: str
+
+    def submit(self, request: InferRequest, listener: Listener) -> Handle: ...
 
 
 def start_tracing(endpoint: str) -> "Tracing | None":
@@ -54,10 +60,10 @@ class Tracing:
         self._provider = TracerProvider(resource=named, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self.api = trace
-        self.tracer = self._provider.get_tracer("kserve_v2", kserve_v2.__version__)
+        self.tracer = self._provider.get_tracer("kserve_v2", __version__)
         self.propagator = TraceContextTextMapPropagator()
 
-    def submit(self, model: ServedModel, request: InferRequest, listener: Listener) -> Handle:
+    def submit(self, model: _Model, request: InferRequest, listener: Listener) -> Handle:
         traced = _TracedRequest(self, model.name, model.version, request, listener)
         try:
             traced.handle = model.submit(request, traced)

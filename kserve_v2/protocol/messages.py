@@ -35,7 +35,7 @@ class InferRequest:
     deadline: float | None = None  # on the monotonic clock
     schedule: Schedule = UNSCHEDULED
     # The inputs that have yet to be read from shared memory.
-    elsewhere: dict[str, tuple[Datatype, tuple[int, ...]]] | None = None
+    in_shared_memory: dict[str, tuple[Datatype, tuple[int, ...]]] | None = None
     form: Form | None = None  # once checked
     bytes_elements: int = 0
     bytes_were_text: bool = False

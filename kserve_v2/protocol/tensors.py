@@ -75,15 +75,15 @@ def settle_shape(request: InferRequest, name: str, datatype: Any, shape: Any, co
     return shape
 
 
-def leave_elsewhere(
+def leave_in_shared_memory(
     request: InferRequest, name: str, datatype: Datatype, shape: tuple[int, ...], has_data: bool
 ) -> None:
     """Keep an input's place, until it has been read from shared memory."""
     if has_data:
         raise bad_input(name, "it has data as well as a shared memory region; send one")
     request.inputs[name] = np.empty(0)
-    request.elsewhere = request.elsewhere or {}
-    request.elsewhere[name] = datatype, shape
+    request.in_shared_memory = request.in_shared_memory or {}
+    request.in_shared_memory[name] = datatype, shape
 
 
 def from_raw(

@@ -9,8 +9,9 @@ import sys
 from typing import NoReturn
 
 from kserve_v2.observability.logs import configure_logging
-from kserve_v2.system.resources import keep_freed_memory, yield_to_running_threads
-from kserve_v2.worker.channel import Link
+from kserve_v2.system.cpus import yield_to_running_threads
+from kserve_v2.system.limits import keep_freed_memory
+from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.runner import Runner
 
 
@@ -25,8 +26,10 @@ def main() -> NoReturn:
     yield_to_running_threads()
     source, log_settings = pickle.load(sys.stdin.buffer)
     configure_logging(log_settings, f"{source.name}/{source.version}")
-    link = Link(socket.socket(fileno=work), socket.socket(fileno=control), next(iter(arena), None))
-    Runner(source, link).run(on_server_gone=lambda: os.killpg(0, signal.SIGKILL))
+    channel = ServerChannel(
+        socket.socket(fileno=work), socket.socket(fileno=control), next(iter(arena), None)
+    )
+    Runner(source, channel).run(on_server_gone=lambda: os.killpg(0, signal.SIGKILL))
     sys.exit(0)
 
 

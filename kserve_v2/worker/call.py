@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from kserve_v2.api.context import Request, SequenceState, wanted_outputs
-from kserve_v2.api.handle import Line, Replies
+from kserve_v2.api.handle import Replies, ServerConnection
 from kserve_v2.api.model import Model
 from kserve_v2.ipc.description import Description
 from kserve_v2.ipc.frames import STREAM_WINDOW, Packed, pack, unpack
@@ -20,7 +20,7 @@ from kserve_v2.protocol.outputs import check_rows, conform_outputs
 from kserve_v2.protocol.schedule import Schedule
 from kserve_v2.protocol.specs import Signature
 from kserve_v2.protocol.tensors import bad_input
-from kserve_v2.worker.channel import Link
+from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.sanitize import clean_headers, clean_parameters
 
 log = logging.getLogger("kserve_v2")
@@ -41,12 +41,12 @@ class OpenRequest(Request):
 
 
 @dataclass
-class Workplace:
+class WorkerState:
     """What a worker's calls share."""
 
-    link: Link
+    channel: ServerChannel
     description: Description
-    line: Line
+    client: ServerConnection
     dialect: Dialect
     loop_thread: int | None = None
     open: dict[int, OpenRequest] = field(default_factory=dict)
@@ -57,19 +57,19 @@ class Workplace:
 class Call:
     """Sends `(replies, returned, merged outputs)`; only a MergedCall has the last.
 
-    A reply is `(ticket, outputs, extras, final, error)`, whose extras are None, or the parameters,
+    A reply is `(ticket, outputs, metadata, final, error)`, whose metadata is None, or parameters,
     the headers and the outputs' parameters. `returned` is None until the model's method has ended,
     and then `(call id, error)`. An error is a ServingError's arguments.
     """
 
-    def __init__(self, place: Workplace, call_id: int) -> None:
+    def __init__(self, state: WorkerState, call_id: int) -> None:
         self.id = call_id
         self.requests: list[OpenRequest] = []
         self.interrupt: Callable[[], object] | None = None  # cancels an async call
-        self._place = place
-        self._settings = place.description.settings
-        self._signature = place.description.signature
-        self._open = place.open
+        self._state = state
+        self._settings = state.description.settings
+        self._signature = state.description.signature
+        self._open = state.open
         self._lock = threading.RLock()
         self._waiters: list[Callable[[], object]] = []
         self._replies: list[tuple[Any, ...]] = []
@@ -94,8 +94,8 @@ class Call:
             request.call, request.ticket, request.closed = self, ticket, False
             request.bytes_were_text = as_text
             if unusual:
-                schedule, seat, request.streaming, request.http = unusual
-                self._schedule(request, schedule, seat)
+                schedule, sequence_slot, request.streaming, request.http = unusual
+                self._schedule(request, schedule, sequence_slot)
                 if request.streaming:  # Such a request has its call to itself.
                     self._streams, self._holding = True, False
             if self._streams:
@@ -113,13 +113,15 @@ class Call:
     def run(self, model: Model) -> Awaitable[None] | None:
         return model.execute(self.requests) if self.is_wanted else None
 
-    def _schedule(self, request: Request, given: Any, seat: tuple[int, int] | None) -> None:
+    def _schedule(
+        self, request: Request, given: Any, sequence_slot: tuple[int, int] | None
+    ) -> None:
         request.schedule = schedule = Schedule(*given)
-        if seat:
-            slot, serial = seat
+        if sequence_slot:
+            slot, serial = sequence_slot
             if schedule.sequence_start:
-                self._place.sequences[slot] = serial, {}
-            _, state = self._place.sequences.setdefault(slot, (serial, {}))
+                self._state.sequences[slot] = serial, {}
+            _, state = self._state.sequences.setdefault(slot, (serial, {}))
             request.sequence = SequenceState(*schedule[2:], slot, state)
 
     def send(self, requests: Sequence[Request], outputs: Any, final: bool) -> None:
@@ -133,7 +135,7 @@ class Call:
         first, last = senders[0].rows, senders[-1].rows
         if first is not _UNBATCHED and self._rows_matter(senders):
             check_rows(tensors, last.stop - first.start)
-        if not final and threading.get_ident() != self._place.loop_thread:
+        if not final and threading.get_ident() != self._state.loop_thread:
             self._wait_for_credit(senders[0])
         blobs: list[Array] = []
         with self._lock:
@@ -203,7 +205,7 @@ class Call:
 
     async def follow_ups(self, request: Request) -> AsyncIterator[Request]:
         ticket = cast(OpenRequest, request).ticket
-        while fields := await anext(Replies(self._place.line, "next request", ticket), None):
+        while fields := await anext(Replies(self._state.client, "next request", ticket), None):
             follow_up = Request(
                 self, **fields, headers=request._headers, query=b"", rows=_UNBATCHED
             )
@@ -212,10 +214,10 @@ class Call:
 
     def _wait_for_credit(self, request: OpenRequest) -> None:
         room = threading.Event()
-        patience = FULL_BUFFER_SECONDS if self._place.dialect.stream_buffer_bytes else None
+        timeout = FULL_BUFFER_SECONDS if self._state.dialect.stream_buffer_bytes else None
         while self._must_wait(request, room.set):
-            if not room.wait(patience):
-                self.end(request, TimedOut(f"the stream was not read for {patience} seconds"))
+            if not room.wait(timeout):
+                self.end(request, TimedOut(f"the stream was not read for {timeout} seconds"))
                 request.closed, request.cancelled = False, True
             room.clear()
 
@@ -224,7 +226,7 @@ class Call:
         with self._lock:
             if sender.cancelled or sender.closed or len(sender.unread) < STREAM_WINDOW:
                 return False
-            if sender.unread_bytes < self._place.dialect.stream_buffer_bytes:
+            if sender.unread_bytes < self._state.dialect.stream_buffer_bytes:
                 return False
             self._waiters.append(wake)
             return True
@@ -244,21 +246,21 @@ class Call:
         if request.cancelled:
             return
         try:
-            extras = self._extras(request)
+            metadata = self._metadata(request)
         except ServingError as error:
             self._fail(request, error)
             request.closed, request.cancelled = False, True  # The model may not know to stop.
             return
-        self._replies.append((request.ticket, packed, extras, final, None))
+        self._replies.append((request.ticket, packed, metadata, final, None))
         if final:
             request.closed = True
             del self._open[request.ticket]
 
-    def _extras(self, request: Request) -> tuple[Any, ...] | None:
+    def _metadata(self, request: Request) -> tuple[Any, ...] | None:
         of_outputs, headers = request.response_output_parameters, request.response_headers
         if not (request.response_parameters or headers or of_outputs):
             return None
-        nested = self._place.dialect.free_parameters
+        nested = self._state.dialect.free_parameters
         return (
             clean_parameters(request.response_parameters, nested),
             clean_headers(headers),
@@ -277,7 +279,7 @@ class Call:
     def _flush(self, blobs: Sequence[Array] = (), returned: Any = None) -> None:
         replies, self._replies = self._replies, []
         if replies or returned:
-            self._place.link.send((replies, returned, None), blobs)
+            self._state.channel.send((replies, returned, None), blobs)
 
     def _report(self, error: BaseException, merged: bool = False) -> tuple[str, int, str]:
         if isinstance(error, ServingError):

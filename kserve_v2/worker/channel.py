@@ -15,7 +15,7 @@ from kserve_v2.ipc.frames import Framer
 from kserve_v2.protocol.datatypes import Array
 
 
-class Link:
+class ServerChannel:
     def __init__(self, work: socket.socket, control: socket.socket, arena: int | None) -> None:
         self._work = work
         self._control = control

@@ -41,7 +41,7 @@ class MergedCall(Call):
             for request in self.requests:  # Another thread built them just as it answered.
                 self.cancel(request)
             packed, blobs = self._answer
-            self._place.link.send(((), (self.id, None), packed), blobs)
+            self._state.channel.send(((), (self.id, None), packed), blobs)
 
     def built_requests(self) -> Sequence[Request]:
         with self._lock:

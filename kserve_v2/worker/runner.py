@@ -12,14 +12,14 @@ from kserve_v2.api.model import Model
 from kserve_v2.api.source import ModelSource
 from kserve_v2.ipc.frames import ANSWER, CANCEL, CREDIT, DROP_SEQUENCE, LOG_SETTINGS, PROBE
 from kserve_v2.observability import logs
-from kserve_v2.system.resources import narrow_threads
-from kserve_v2.worker.call import Call, OpenRequest, Workplace
-from kserve_v2.worker.channel import Link
+from kserve_v2.system.cpus import narrow_threads
+from kserve_v2.worker.call import Call, OpenRequest, WorkerState
+from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.describe import describe, runs_on_a_loop
 from kserve_v2.worker.imports import importable
 from kserve_v2.worker.loading import build, explain
 from kserve_v2.worker.merged_call import MergedCall
-from kserve_v2.worker.server_client import WorkerLine
+from kserve_v2.worker.server_client import ServerClient
 from kserve_v2.worker.warm_up import WarmUp
 
 if TYPE_CHECKING:
@@ -32,13 +32,13 @@ class Runner:
     """The model runs on the thread that calls `run`, unless several sync calls run at once."""
 
     _model: Model
-    _place: Workplace
+    _state: WorkerState
 
-    def __init__(self, source: ModelSource, link: Link) -> None:
+    def __init__(self, source: ModelSource, channel: ServerChannel) -> None:
         self._source = source
-        self._link = link
+        self._channel = channel
         self._loop: asyncio.Runner | None = None
-        self._line = WorkerLine(link, source.name)
+        self._client = ServerClient(channel, source.name)
         self._running_loop: asyncio.AbstractEventLoop | None = None
         self._open: dict[int, OpenRequest] = {}
         # A cancellation has its own socket, so it can overtake its request.
@@ -50,10 +50,10 @@ class Runner:
     def run(self, on_server_gone: Callable[[], None] = lambda: None) -> None:
         def server_gone() -> None:
             on_server_gone()
-            self._line.close()
+            self._client.close()
             self._cancel_all()
 
-        self._link.listen(self._on_control, server_gone)
+        self._channel.listen(self._on_control, server_gone)
         try:
             if self._load():
                 self._serve()
@@ -61,13 +61,13 @@ class Runner:
         finally:
             if self._loop:
                 self._loop.close()
-            self._link.close()
+            self._channel.close()
 
     def _load(self) -> bool:
         source = self._source
         try:
             with importable(source.folders, shared_process=source.in_thread):
-                self._model = build(source, ServerHandle(self._line))
+                self._model = build(source, ServerHandle(self._client))
                 self._share_threads()
                 self._invoke(self._model.load)
                 self._share_threads()
@@ -76,19 +76,19 @@ class Runner:
                     self._warm_up(WarmUp(description, batch))
         except BaseException as error:
             log.debug("the model failed to load", exc_info=error)
-            self._link.send(explain(error, source))
+            self._channel.send(explain(error, source))
             return False
         settings = description.settings
         room = settings.instances * settings.max_concurrency
-        self._line.can_call_itself = room > 1 or description.signature.streaming
-        self._place = Workplace(
-            self._link, description, self._line, source.dialect, open=self._open
+        self._client.can_call_itself = room > 1 or description.signature.streaming
+        self._state = WorkerState(
+            self._channel, description, self._client, source.dialect, open=self._open
         )
         if not source.in_thread:
             # A full collection walks a framework's every object, and a call would wait for it.
             gc.collect()
             gc.freeze()
-        self._link.send(*description.to_plain())
+        self._channel.send(*description.to_plain())
         return True
 
     def _share_threads(self) -> None:
@@ -133,9 +133,9 @@ class Runner:
         return self._loop
 
     def _serve(self) -> None:
-        concurrency = self._place.description.settings.max_concurrency
-        if self._place.description.is_async:
-            self._place.loop_thread = threading.get_ident()
+        concurrency = self._state.description.settings.max_concurrency
+        if self._state.description.is_async:
+            self._state.loop_thread = threading.get_ident()
             self._event_loop().run(self._serve_on_the_loop())
         elif concurrency == 1:
             self._read_calls(self._execute)
@@ -162,8 +162,8 @@ class Runner:
         await asyncio.gather(*tasks)
 
     def _read_calls(self, start: Callable[[Call], object]) -> None:
-        for (call_id, count, entries), blobs in self._link.calls():
-            call = (MergedCall if type(entries) is tuple else Call)(self._place, call_id)
+        for (call_id, count, entries), blobs in self._channel.calls():
+            call = (MergedCall if type(entries) is tuple else Call)(self._state, call_id)
             with self._admitting:
                 call.admit(entries, blobs)
                 self._next_ticket = call_id + count
@@ -209,7 +209,7 @@ class Runner:
 
     def _on_control(self, kind: str, number: int, payload: Any, blobs: list[Any]) -> None:
         if kind == ANSWER:
-            self._line.answered(number, payload, blobs)
+            self._client.answered(number, payload, blobs)
         elif kind == CREDIT:
             if request := self._open.get(number):
                 request.call.grant(request)
@@ -217,8 +217,8 @@ class Runner:
             self._cancel(number)
         elif kind == DROP_SEQUENCE:
             with self._admitting:  # The slot may have its next sequence already.
-                if self._place.sequences.get(number, (None,))[0] == payload:
-                    del self._place.sequences[number]
+                if self._state.sequences.get(number, (None,))[0] == payload:
+                    del self._state.sequences[number]
         elif kind == LOG_SETTINGS:
             logs.apply_settings(payload)
         elif kind == PROBE:
@@ -250,7 +250,7 @@ class Runner:
         except Exception:
             log.exception("the model's readiness check failed")
             ready = False
-        self._link.tell((PROBE, 0, bool(ready)))
+        self._channel.tell((PROBE, 0, bool(ready)))
 
     def _cancel_all(self) -> None:
         for request in list(self._open.values()):

@@ -11,16 +11,16 @@ from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import ServingError, Unavailable
 from kserve_v2.protocol.outputs import conform_outputs
 from kserve_v2.protocol.specs import Signature
-from kserve_v2.worker.channel import Link
+from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.sanitize import clean_parameters
 
 _ANY_TENSORS = Signature("", (), ())
 
 
-class WorkerLine:
-    def __init__(self, link: Link, model_name: str) -> None:
+class ServerClient:
+    def __init__(self, channel: ServerChannel, model_name: str) -> None:
         self.can_call_itself = True
-        self._link = link
+        self._channel = channel
         self._model_name = model_name
         self._numbers = count(1)
         self._waiting: dict[int, Deliver] = {}
@@ -36,7 +36,7 @@ class WorkerLine:
         if number == 1:
             threading.Thread(target=self._send_cancellations, daemon=True).start()
         self._waiting[number] = deliver
-        self._link.tell((kind, number, question), blobs)
+        self._channel.tell((kind, number, question), blobs)
         if self._closed:
             self.close()
         return number
@@ -46,7 +46,7 @@ class WorkerLine:
             self._waiting.pop(number, None)
             self._cancellations.put(number)
         else:
-            self._link.tell((kind, number, payload))
+            self._channel.tell((kind, number, payload))
 
     def answered(self, number: int, payload: Any, blobs: list[Any]) -> None:
         value, final, error = payload
@@ -81,4 +81,4 @@ class WorkerLine:
 
     def _send_cancellations(self) -> None:
         while (number := self._cancellations.get()) is not None:
-            self._link.tell((CANCEL, number, None))
+            self._channel.tell((CANCEL, number, None))

@@ -349,7 +349,8 @@ def test_a_missing_extra_names_the_package(module, package, tmp_path, monkeypatc
 
 
 def test_importing_the_adapters_imports_no_framework():
-    script = "import sys, kserve_v2_adapters.frameworks.onnx.model, kserve_v2_adapters.frameworks.sklearn.model; print(*sys.modules)"
+    modules = [f"kserve_v2_adapters.frameworks.{name}.model" for name in ("onnx", "sklearn")]
+    script = f"import sys, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"sklearn", "pandas", "scipy", "onnxruntime", "onnx"} & set(loaded)
 

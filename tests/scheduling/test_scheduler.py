@@ -102,7 +102,7 @@ class Caller:
 
 async def started(model, **overrides):
     source = ModelSource("m", "1", model, settings={"isolation": "thread", **overrides})
-    return await start_scheduler(source, Stats(), desk=None, member=None)
+    return await start_scheduler(source, Stats(), service=None, member=None)
 
 
 async def drain(scheduler):

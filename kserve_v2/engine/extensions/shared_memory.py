@@ -106,14 +106,14 @@ class SharedMemory:
 
     def read_inputs(self, request: InferRequest) -> None:
         total = 0
-        for name, (datatype, shape) in (request.elsewhere or {}).items():
+        for name, (datatype, shape) in (request.in_shared_memory or {}).items():
             span = self.take_span(f"input {quoted(name)}", request.input_parameters[name])
             if (total := total + span.size) > MAX_REQUEST_BYTES:
                 raise InvalidRequest(f"a request may read {MAX_REQUEST_BYTES} bytes at most", 413)
             request.inputs[name] = from_raw(name, datatype, shape, span.read())
             if not request.input_parameters[name]:
                 del request.input_parameters[name]
-        request.elsewhere = None
+        request.in_shared_memory = None
 
     def take_span(self, owner: str, parameters: Parameters) -> Span:
         """Remove a tensor's parameters, and check them against its region."""

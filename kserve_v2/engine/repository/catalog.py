@@ -13,7 +13,7 @@ UNLOADED = "unloaded"
 
 
 @dataclass(frozen=True)
-class Absence:
+class LoadStatus:
     """The last word on copies that are not serving. Older copies of them may be."""
 
     state: str
@@ -24,7 +24,7 @@ class Absence:
 class Catalog:
     def __init__(self) -> None:
         self.serving: dict[str, dict[str, ServedModel]] = {}  # in rising order of version
-        self.absent: dict[str, Absence] = {}
+        self.absent: dict[str, LoadStatus] = {}
 
     def __iter__(self) -> Iterator[ServedModel]:
         return (model for name in self.names() for model in self.serving[name].values())
@@ -55,25 +55,23 @@ class Catalog:
     def index(self) -> list[dict[str, str]]:
         entries = []
         for name in sorted(self.serving.keys() | self.absent.keys()):
-            serving, absence = self.serving.get(name, {}), self.absent.get(name)
+            serving, status = self.serving.get(name, {}), self.absent.get(name)
             for version, model in serving.items():
                 reason = fault = model.scheduler.fault
-                if absence and absence.reason and version in (absence.versions or (version,)):
-                    reason = fault or f"its new copy did not load: {absence.reason}"
+                if status and status.reason and version in (status.versions or (version,)):
+                    reason = fault or f"its new copy did not load: {status.reason}"
                 entries.append((name, version, UNAVAILABLE if fault else READY, reason))
-            if absence:
-                versions = [each for each in absence.versions if each not in serving]
+            if status:
+                versions = [each for each in status.versions if each not in serving]
                 for version in versions if versions or serving else [""]:
-                    entries.append((name, version, absence.state, absence.reason))
+                    entries.append((name, version, status.state, status.reason))
         keys = ("name", "version", "state", "reason")
         return [{k: v for k, v in zip(keys, entry, strict=True) if v} for entry in entries]
 
     def _missing(self, name: str) -> ServingError:
-        absence = self.absent.get(name)
-        if absence is None:
+        status = self.absent.get(name)
+        if status is None:
             return NotFound(f"unknown model {quoted(name)}; GET /v2/models lists those served")
-        if absence.reason == UNLOADED:
+        if status.reason == UNLOADED:
             return NotFound(f"model {quoted(name)} is not loaded; load it with the repository call")
-        return Unavailable(
-            f"model {quoted(name)} is not ready: {absence.reason or 'it is loading'}"
-        )
+        return Unavailable(f"model {quoted(name)} is not ready: {status.reason or 'it is loading'}")

@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from kserve_v2.engine.options import Options
-from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Absence, Catalog
+from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Catalog, LoadStatus
 from kserve_v2.engine.repository.finder import Finder, Found
 from kserve_v2.engine.repository.fingerprints import fingerprints
 from kserve_v2.engine.repository.loader import Loader
@@ -40,7 +40,7 @@ class Control:
         self._finder = finder
         self._options = options
         self._asked_for: set[str] = set()  # as against those loaded only for an ensemble
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # When each model's last call read its files, and its error; if it was a plain load.
         self._last_load: dict[str, tuple[float, str]] = {}
 
@@ -53,14 +53,14 @@ class Control:
             if name not in models:
                 raise LoadError(f"--load-model {quoted(name)}: {suggestion(name, models)}")
             versions = tuple(source.version for source in models[name].sources)
-            self._catalog.absent[name] = Absence(LOADING, versions)
+            self._catalog.absent[name] = LoadStatus(LOADING, versions)
         self._asked_for.update(names)
         return names
 
     async def start(self, names: list[str], models: Mapping[str, Found]) -> None:
         """With `exit_on_error`, the first failure stops the rest, and is raised."""
         polls = self._options.model_control_mode == "poll"
-        seen = await asyncio.to_thread(_looks, models) if polls else {}
+        seen = await asyncio.to_thread(_snapshots, models) if polls else {}
 
         async def load(name: str) -> None:
             try:
@@ -93,20 +93,20 @@ class Control:
 
     async def load(self, name: str, parameters: Parameters) -> None:
         finder, config = self._check_allowed(), _config_in(parameters)
-        await self._in_turn(name, partial(self._load, name, finder, config, monotonic()))
+        await self._in_order(name, partial(self._load, name, finder, config, monotonic()))
 
     async def unload(self, name: str, parameters: Parameters) -> None:
         self._check_allowed()
         with_members = parameters.get("unload_dependents", False)
         if type(with_members) is not bool:
             raise InvalidRequest(f"unload_dependents must be true or false: {quoted(with_members)}")
-        await self._in_turn(name, partial(self._unload, name, with_members))
+        await self._in_order(name, partial(self._unload, name, with_members))
 
-    async def _in_turn(self, name: str, action: Callable[[], Awaitable[None]]) -> None:
+    async def _in_order(self, name: str, action: Callable[[], Awaitable[None]]) -> None:
         """A model's calls act in the order of their arrival, even if a caller leaves."""
 
         async def act() -> None:
-            async with self._turns.setdefault(name, asyncio.Lock()):
+            async with self._locks.setdefault(name, asyncio.Lock()):
                 await action()
 
         await asyncio.wait([task := self._loader.spawn(act())])
@@ -147,7 +147,7 @@ class Control:
             if draining:
                 await asyncio.wait(draining)
             for member in members:
-                await self._in_turn(member, partial(self._release, member))
+                await self._in_order(member, partial(self._release, member))
 
         if with_members and draining:
             self._loader.spawn(release_members())
@@ -173,8 +173,8 @@ class Control:
             models = await asyncio.to_thread(self._finder.scan)
         except LoadError as error:
             raise Unavailable(f"the repository cannot be read: {error}") from None
-        for name, absence in list(self._catalog.absent.items()):
-            if name not in models and name not in self._catalog.serving and absence.reason:
+        for name, status in list(self._catalog.absent.items()):
+            if name not in models and name not in self._catalog.serving and status.reason:
                 del self._catalog.absent[name]
         return models
 
@@ -182,25 +182,25 @@ class Control:
         while True:
             await asyncio.sleep(self._options.repository_poll_secs)
             try:
-                if (first := await asyncio.to_thread(_looks, await self._scan())) == seen:
+                if (first := await asyncio.to_thread(_snapshots, await self._scan())) == seen:
                     continue
                 models = await self._scan()
             except Unavailable as error:
                 log.error("%s; the models stay as they are", error)
                 continue
-            second = await asyncio.to_thread(_looks, models)
-            # Files that differ between two looks are being moved or copied, and can wait.
+            second = await asyncio.to_thread(_snapshots, models)
+            # Files that differ between two scans are being moved or copied, and can wait.
             for name in sorted(seen.keys() | second.keys()):
-                if (look := second.get(name)) != first.get(name):
+                if (snapshot := second.get(name)) != first.get(name):
                     continue
-                if look is None:
+                if snapshot is None:
                     del seen[name]
                     self._loader.spawn(self._unload(name, False))
                     continue
                 # An ensemble may have failed for a step that has been put right.
                 is_ensemble = any(source.members for source in models[name].sources)
-                if look != seen.get(name) or (is_ensemble and name in self._catalog.absent):
-                    seen[name] = look
+                if snapshot != seen.get(name) or (is_ensemble and name in self._catalog.absent):
+                    seen[name] = snapshot
                     self._loader.spawn(self._follow(name, models))
 
     async def _follow(self, name: str, models: Mapping[str, Found], again: bool = False) -> str:
@@ -214,7 +214,7 @@ class Control:
         return ""
 
 
-def _looks(models: Mapping[str, Found]) -> dict[str, object]:
+def _snapshots(models: Mapping[str, Found]) -> dict[str, object]:
     """With what was read, since a file may change between its reading and its fingerprint."""
     return {name: (found, fingerprints(found)) for name, found in models.items()}
 

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from kserve_v2.api.source import ModelSource
-from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Absence, Catalog
+from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Catalog, LoadStatus
 from kserve_v2.engine.repository.finder import Found
 from kserve_v2.engine.repository.fingerprints import fingerprints
 from kserve_v2.engine.repository.served import ServedModel, start_scheduler
 from kserve_v2.engine.scheduling.cache import ResponseCache
-from kserve_v2.engine.supervision.handle_calls import Desk
+from kserve_v2.engine.supervision.handle_calls import ServiceCalls
 from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.errors import LoadError, quoted
 
@@ -22,9 +22,11 @@ T = TypeVar("T")
 
 
 class Loader:
-    def __init__(self, catalog: Catalog, desk: Desk, cache_bytes: int, reloads: bool) -> None:
+    def __init__(
+        self, catalog: Catalog, service: ServiceCalls, cache_bytes: int, reloads: bool
+    ) -> None:
         self._catalog = catalog
-        self._desk = desk
+        self._service = service
         self._cache = ResponseCache(cache_bytes)
         self._reloads = reloads
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -56,11 +58,11 @@ class Loader:
         versions = tuple(source.version for source in found.sources)
         async with self._locks.setdefault(name, asyncio.Lock()):
             if not again and self._read_at.get(name, -1.0) >= found.read_at:
-                if absence := self._catalog.absent.get(name):
-                    raise _failed(name, absence.reason)
+                if status := self._catalog.absent.get(name):
+                    raise _failed(name, status.reason)
                 return
             self._read_at[name], self._loading[name] = found.read_at, found
-            self._catalog.absent[name] = Absence(LOADING, versions)
+            self._catalog.absent[name] = LoadStatus(LOADING, versions)
             try:
                 if found.error:
                     raise LoadError(found.error)
@@ -70,7 +72,7 @@ class Loader:
                 if not isinstance(error, LoadError):
                     log.exception("model %s failed to load in an unforeseen way", quoted(name))
                 reason = str(error) or repr(error)
-                self._catalog.absent[name] = Absence(UNAVAILABLE, versions, reason)
+                self._catalog.absent[name] = LoadStatus(UNAVAILABLE, versions, reason)
                 raise _failed(name, reason) from None
             finally:
                 del self._loading[name]
@@ -82,13 +84,13 @@ class Loader:
     async def unload(self, name: str) -> list["asyncio.Task[None]"]:
         """New requests are refused at once. The tasks returned end once the rest are answered."""
         async with self._locks.setdefault(name, asyncio.Lock()):
-            old, absence = self._catalog.serving.pop(name, {}), self._catalog.absent.get(name)
+            old, status = self._catalog.serving.pop(name, {}), self._catalog.absent.get(name)
             self._read_at.pop(name, None)
             self._configured.pop(name, None)
-            if old or absence:
-                versions = tuple(old) or (absence.versions if absence else ())
-                self._catalog.absent[name] = Absence(UNAVAILABLE, versions, UNLOADED)
-            self._desk.model_metrics.forget(name)
+            if old or status:
+                versions = tuple(old) or (status.versions if status else ())
+                self._catalog.absent[name] = LoadStatus(UNAVAILABLE, versions, UNLOADED)
+            self._service.model_metrics.forget(name)
             retiring = {model: self._retire(model) for model in old.values()}
             if old:
                 log.info("unloaded model %s", quoted(name))
@@ -159,7 +161,9 @@ class Loader:
             began, previous = monotonic(), old.get(source.version)
             stats = previous.stats if previous else Stats()
             try:
-                scheduler = await start_scheduler(source, stats, self._desk, self._catalog.member)
+                scheduler = await start_scheduler(
+                    source, stats, self._service, self._catalog.member
+                )
             except LoadError as error:
                 several = len(found.sources) > 1
                 raise LoadError(f"version {source.version}: " * several + str(error)) from None

@@ -12,7 +12,7 @@ from kserve_v2.engine.scheduling.merging import BatchKeys
 from kserve_v2.engine.scheduling.padding import pad
 from kserve_v2.engine.scheduling.scheduler import Scheduler
 from kserve_v2.engine.scheduling.sequence_scheduler import SequenceScheduler
-from kserve_v2.engine.supervision.handle_calls import Desk
+from kserve_v2.engine.supervision.handle_calls import ServiceCalls
 from kserve_v2.engine.supervision.pool import Pool
 from kserve_v2.ipc.description import Description
 from kserve_v2.ipc.frames import LOG_SETTINGS
@@ -26,15 +26,15 @@ _copies = count()
 
 
 async def start_scheduler(
-    source: ModelSource, stats: Stats, desk: Desk, member: Callable[[Step], Description]
+    source: ModelSource, stats: Stats, service: ServiceCalls, member: Callable[[Step], Description]
 ) -> Scheduler | EnsembleScheduler:
     """Raises LoadError."""
     if isinstance(source.adapter, Ensemble):
         try:
-            return EnsembleScheduler(source, stats, desk, member)
+            return EnsembleScheduler(source, stats, service, member)
         except ServingError as error:
             raise LoadError(str(error)) from None
-    pool = Pool(source, desk)
+    pool = Pool(source, service)
     await pool.start()
     return (SequenceScheduler if pool.description.settings.sequences else Scheduler)(pool, stats)
 
@@ -56,6 +56,14 @@ class ServedModel:
         self._cache = cache if description.settings.response_cache and cache.most_bytes else None
         self._cache_keys = BatchKeys(self.signature, description.settings.vary_headers, exact=True)
         self._copy = next(_copies)
+
+    @property
+    def waiting(self) -> int:
+        return self.scheduler.waiting
+
+    @property
+    def restarts(self) -> int:
+        return self.pool.restarts if self.pool else 0
 
     async def is_ready(self) -> bool:
         if self.scheduler.fault:

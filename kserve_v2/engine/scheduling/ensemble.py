@@ -10,7 +10,7 @@ from kserve_v2.api.source import Ensemble, ModelSource, Step
 from kserve_v2.engine.scheduling.ensemble_graph import check_members, output_labels
 from kserve_v2.engine.scheduling.ensemble_run import EnsembleRun
 from kserve_v2.engine.scheduling.scheduler import too_many_rows
-from kserve_v2.engine.supervision.handle_calls import Desk
+from kserve_v2.engine.supervision.handle_calls import ServiceCalls
 from kserve_v2.ipc.description import Description
 from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.checks import count_rows
@@ -25,14 +25,18 @@ class EnsembleScheduler:
     waiting = 0
 
     def __init__(
-        self, source: ModelSource, stats: Stats, desk: Desk, member: Callable[[Step], Description]
+        self,
+        source: ModelSource,
+        stats: Stats,
+        service: ServiceCalls,
+        member: Callable[[Step], Description],
     ) -> None:
         """`member` raises a ServingError if a step's model cannot serve."""
         assert isinstance(source.adapter, Ensemble)
         self.source = source
         self.ensemble = ensemble = source.adapter
         self.stats = stats
-        self.desk = desk
+        self.service = service
         self.member = member
         members = [member(step) for step in ensemble.steps]
         check_members(ensemble, [each.signature for each in members])

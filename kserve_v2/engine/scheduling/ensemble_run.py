@@ -5,24 +5,35 @@ replies, with the same value of every other tensor, and its own replies keep tha
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from kserve_v2.api.source import Step
+from kserve_v2.api.source import Ensemble, ModelSource, Step
 from kserve_v2.engine.scheduling.ensemble_graph import steps_for
+from kserve_v2.engine.supervision.handle_calls import ServiceCalls
+from kserve_v2.ipc.description import Description
 from kserve_v2.ipc.frames import STREAM_WINDOW
-from kserve_v2.observability.stats import BACKEND
+from kserve_v2.observability.stats import BACKEND, Stats
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import ServingError, as_serving_error, quoted
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener, Tensors
 from kserve_v2.protocol.specs import Signature, TensorSpec
 
-if TYPE_CHECKING:
-    from kserve_v2.engine.scheduling.ensemble import EnsembleScheduler
-
 # Without a bound, one fast stream would fill the queue of the next step's model.
 MAX_STEP_REQUESTS = 64
+
+
+class RunOwner(Protocol):
+    source: ModelSource
+    ensemble: Ensemble
+    description: Description
+    stats: Stats
+    service: ServiceCalls
+    member: Callable[[Step], Description]
+
+    def forget(self, run: "EnsembleRun") -> None: ...
 
 
 @dataclass(eq=False)
@@ -71,7 +82,7 @@ class _StepCall:
 
 class EnsembleRun:
     def __init__(
-        self, owner: "EnsembleScheduler", request: InferRequest, listener: Listener, rows: int
+        self, owner: RunOwner, request: InferRequest, listener: Listener, rows: int
     ) -> None:
         self.request = request
         self._owner = owner
@@ -172,7 +183,7 @@ class EnsembleRun:
         request = replace(given, inputs=inputs, outputs=tuple(step.outputs), wire_size=0)
         request.input_parameters, request.output_parameters = {}, {}
         call = _StepCall(self, step, node.signature.streaming)
-        call.handle = self._owner.desk.call(step.model, step.version, request, call, True)
+        call.handle = self._owner.service.call(step.model, step.version, request, call, True)
         node.calls.append(call)
 
     def _answer(self, tensors: Tensors) -> None:

@@ -2,16 +2,22 @@
 
 from collections.abc import Hashable
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.scheduling.merging import rejoin
 from kserve_v2.engine.scheduling.policy import Entry
 from kserve_v2.engine.supervision.tasks import Task
+from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.errors import ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Listener
 
-if TYPE_CHECKING:
-    from kserve_v2.engine.scheduling.scheduler import Scheduler
+
+class JobOwner(Protocol):
+    source: ModelSource
+    stats: Stats
+
+    def forget(self, job: "Job", error: ServingError | None, cancelled: bool) -> None: ...
 
 
 class Job(Entry):
@@ -31,7 +37,7 @@ class Job(Entry):
 
     def __init__(
         self,
-        scheduler: "Scheduler",
+        scheduler: JobOwner,
         request: InferRequest,
         listener: Listener,
         key: Hashable,
@@ -115,7 +121,7 @@ class Part(Task):
         self.resent = False
         self.request = job.request
         self.rows = stop - start
-        self.call = self.seat = None
+        self.call = self.sequence_slot = None
         self.inputs = job.request.inputs
         if self.rows < job.rows:
             self.inputs = {name: array[start:stop] for name, array in self.inputs.items()}

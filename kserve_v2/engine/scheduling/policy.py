@@ -8,7 +8,7 @@ from itertools import count
 from typing import Generic, TypeAlias, TypeVar
 
 _LOOKAHEAD = 16  # how many requests that do not fit a batch may be passed over
-_PATIENCE = 2  # in gaps between arrivals
+_GAPS_WAITED = 2  # in gaps between arrivals
 _LEVEL = 1 << 60  # A turn counts from its level times this; a demoted one, from half more.
 
 
@@ -31,7 +31,7 @@ E = TypeVar("E", bound=Entry)
 Batch: TypeAlias = list[tuple[E, int, int]]
 
 
-class Company:
+class ArrivalEstimator:
     """Judges from recent traffic whether another request is about to arrive."""
 
     def __init__(self, max_delay: float) -> None:
@@ -47,7 +47,7 @@ class Company:
             self._gap = (3 * self._gap + gap) / 4 if self._overlaps else gap
             self._overlaps += 1
             self._last_crowded = now
-        elif now - self._last_crowded > _PATIENCE * self._gap:
+        elif now - self._last_crowded > _GAPS_WAITED * self._gap:
             self._overlaps = 0
         self._present += 1
         self._last_event = now
@@ -65,11 +65,11 @@ class Company:
     def worth_waiting_until(self, arrived: float) -> float:
         if self._overlaps < 2 or self._gap > self._max_delay:
             return -math.inf
-        return min(arrived + self._max_delay, self._last_event + _PATIENCE * self._gap)
+        return min(arrived + self._max_delay, self._last_event + _GAPS_WAITED * self._gap)
 
 
 class BatchQueue(Generic[E]):
-    """Requests wait in a line per key. The line whose head has the earliest turn goes first."""
+    """Requests wait in a queue per key. The queue whose head has the earliest turn goes first."""
 
     def __init__(
         self,
@@ -83,81 +83,81 @@ class BatchQueue(Generic[E]):
         self._max_rows = max_rows
         self._merge = merge
         delay = max_delay if max_rows and merge else 0.0
-        self._company = Company(delay) if delay and not fixed_delay else None
+        self._arrivals = ArrivalEstimator(delay) if delay and not fixed_delay else None
         self._fixed_delay = delay if fixed_delay else 0.0
         self._preferred = frozenset(preferred if max_rows and merge else ())
-        self._lines: dict[Hashable, deque[E]] = {}
+        self._queues: dict[Hashable, deque[E]] = {}
         self._turns = count()
 
     def __bool__(self) -> bool:
-        return bool(self._lines)
+        return bool(self._queues)
 
     def entries(self) -> list[E]:
-        return [entry for line in self._lines.values() for entry in line]
+        return [entry for queue in self._queues.values() for entry in queue]
 
     def add(self, entry: E) -> None:
-        if self._company:
-            self._company.arrive(entry.arrived)
-        self._line_up(entry, entry.level * _LEVEL)
+        if self._arrivals:
+            self._arrivals.arrive(entry.arrived)
+        self._insert(entry, entry.level * _LEVEL)
 
     def demote(self, entry: E) -> None:
         """Behind all of its level that have not been demoted, now and to come."""
         self.remove(entry)
-        self._line_up(entry, entry.level * _LEVEL + _LEVEL // 2)
+        self._insert(entry, entry.level * _LEVEL + _LEVEL // 2)
 
     def remove(self, entry: E) -> None:
-        line = self._lines[entry.key]
-        line.remove(entry)
-        if not line:
-            del self._lines[entry.key]
+        queue = self._queues[entry.key]
+        queue.remove(entry)
+        if not queue:
+            del self._queues[entry.key]
 
     def answered(self, now: float) -> None:
         """A request that was added has ended, in whatever way."""
-        if self._company:
-            self._company.leave(now)
+        if self._arrivals:
+            self._arrivals.leave(now)
 
     def take(self, now: float) -> Batch[E] | float:
         """For a free instance and a queue that is not empty: a batch, or when to ask again."""
-        lines = self._lines.values()
-        line = min(lines, key=_head_turn) if len(lines) > 1 else next(iter(lines))
-        if self._company and not self._is_full(line):
-            due = self._company.worth_waiting_until(line[0].arrived)
+        queues = self._queues.values()
+        queue = min(queues, key=_head_turn) if len(queues) > 1 else next(iter(queues))
+        if self._arrivals and not self._is_full(queue):
+            due = self._arrivals.worth_waiting_until(queue[0].arrived)
             if now < due:
-                full = [each for each in lines if self._is_full(each)]
+                full = [each for each in queues if self._is_full(each)]
                 if not full:
                     return due
-                line = min(full, key=_head_turn)
+                queue = min(full, key=_head_turn)
             else:
-                self._company.waited_in_vain()
+                self._arrivals.waited_in_vain()
         room = self._max_rows
         if self._fixed_delay or self._preferred:
-            due, room = self._plan(line, now)
+            due, room = self._plan(queue, now)
             if now < due:
                 return due
-        key = line[0].key
-        batch = self._fill(line, room)
-        if not line:
-            del self._lines[key]
+        key = queue[0].key
+        batch = self._fill(queue, room)
+        if not queue:
+            del self._queues[key]
         return batch
 
-    def _line_up(self, entry: E, first_turn: int) -> None:
+    def _insert(self, entry: E, first_turn: int) -> None:
         entry.turn = first_turn + next(self._turns)
-        line = self._lines.get(entry.key)
-        if line is None:
-            line = self._lines[entry.key] = deque()
-        if line and line[-1].turn > entry.turn:
-            insort(line, entry, key=lambda each: each.turn)
+        queue = self._queues.get(entry.key)
+        if queue is None:
+            queue = self._queues[entry.key] = deque()
+        if queue and queue[-1].turn > entry.turn:
+            insort(queue, entry, key=lambda each: each.turn)
         else:
-            line.append(entry)
+            queue.append(entry)
 
-    def _plan(self, line: deque[E], now: float) -> tuple[float, int]:
-        """When the line's next batch goes, and how many rows it may have.
+    def _plan(self, queue: deque[E], now: float) -> tuple[float, int]:
+        """When the queue's next batch goes, and how many rows it may have.
 
         The largest preferred size that can be made goes at once, until the delay has run out.
         """
         rows = best = 0
-        oldest, closed = now, len(self._lines) > 1
-        for entry in line:
+        oldest, closed = now, len(self._queues) > 1
+        for entry in queue:
             if not entry.rows or rows + entry.rows - entry.taken > self._max_rows:
                 closed = True
                 break
@@ -170,25 +170,25 @@ class BatchQueue(Generic[E]):
         full = closed or rows >= max(self._preferred, default=self._max_rows)
         return now if full else due, self._max_rows
 
-    def _is_full(self, line: deque[E]) -> bool:
+    def _is_full(self, queue: deque[E]) -> bool:
         rows = 0
-        for entry in line:
+        for entry in queue:
             rows += entry.rows - entry.taken
             if rows >= self._max_rows or entry.taken or not entry.rows:
                 return True
         return False
 
-    def _fill(self, line: deque[E], room: int) -> Batch[E]:
-        head = line.popleft()
+    def _fill(self, queue: deque[E], room: int) -> Batch[E]:
+        head = queue.popleft()
         start = head.taken
         head.taken = min(head.rows, start + self._max_rows)
         batch = [(head, start, head.taken)]
         if head.taken < head.rows:
-            self._line_up(head, head.level * _LEVEL)  # Its next part goes behind those waiting.
+            self._insert(head, head.level * _LEVEL)  # Its next part goes behind those waiting.
         room = room - (head.taken - start) if head.rows and self._merge else 0
         passed_over: list[E] = []
-        while room and line and len(passed_over) < _LOOKAHEAD:
-            entry = line.popleft()
+        while room and queue and len(passed_over) < _LOOKAHEAD:
+            entry = queue.popleft()
             left = entry.rows - entry.taken
             if left > room:
                 passed_over.append(entry)
@@ -196,9 +196,9 @@ class BatchQueue(Generic[E]):
             batch.append((entry, entry.taken, entry.rows))
             entry.taken = entry.rows
             room -= left
-        line.extendleft(reversed(passed_over))
+        queue.extendleft(reversed(passed_over))
         return batch
 
 
-def _head_turn(line: deque[E]) -> int:
-    return line[0].turn
+def _head_turn(queue: deque[E]) -> int:
+    return queue[0].turn

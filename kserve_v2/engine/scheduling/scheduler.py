@@ -8,7 +8,7 @@ from time import monotonic
 from kserve_v2.engine.scheduling.job import Job, Part
 from kserve_v2.engine.scheduling.merging import BatchKeys
 from kserve_v2.engine.scheduling.policy import Batch, BatchQueue
-from kserve_v2.engine.scheduling.timer import Alarm
+from kserve_v2.engine.scheduling.timer import Timer
 from kserve_v2.engine.supervision.instance import Instance
 from kserve_v2.engine.supervision.pool import Pool
 from kserve_v2.engine.supervision.tasks import RunningCall
@@ -50,8 +50,8 @@ class Scheduler:
         self._queue = self._new_queue()
         self._reruns: deque[list[Part]] = deque()
         self._dispatch_due = False
-        self._delay_alarm = Alarm(self._dispatch)
-        self._expiry_alarm = Alarm(self._expire)
+        self._delay_timer = Timer(self._dispatch)
+        self._expiry_timer = Timer(self._expire)
         pool.work_for(self)
 
     @property
@@ -66,8 +66,8 @@ class Scheduler:
 
     async def stop(self) -> None:
         self.fail_waiting(Unavailable(f"model {self._name} is being unloaded"))
-        self._delay_alarm.clear()
-        self._expiry_alarm.clear()
+        self._delay_timer.clear()
+        self._expiry_timer.clear()
         await self.pool.stop()
 
     def submit(self, request: InferRequest, listener: Listener) -> Job:
@@ -97,14 +97,14 @@ class Scheduler:
         ):
             self._check_room(level, settings.max_queue_size, weight)
         job = Job(self, request, listener, key, rows, level, weight)
-        patience = settings.queue_timeout_ms / 1000 or math.inf
+        timeout = settings.queue_timeout_ms / 1000 or math.inf
         if request.schedule.timeout and settings.allow_timeout_override:
-            patience = min(patience, request.schedule.timeout / 1e6)
-        job.expires = job.arrived + patience
+            timeout = min(timeout, request.schedule.timeout / 1e6)
+        job.expires = job.arrived + timeout
         if request.deadline and request.deadline < job.expires:
             job.expires = request.deadline
-        if job.expires < self._expiry_alarm.due:
-            self._expiry_alarm.set(job.expires)
+        if job.expires < self._expiry_timer.due:
+            self._expiry_timer.set(job.expires)
         self._enqueue(job)
         self.stats.last_arrival = job.arrived
         self.waiting += 1
@@ -252,7 +252,7 @@ class Scheduler:
             else:
                 batch = self._queue.take(now)
                 if not isinstance(batch, list):
-                    self._delay_alarm.set(batch)
+                    self._delay_timer.set(batch)
                     return
                 parts = self._cut(batch)
             # Failing one request may end another of the same caller's.
@@ -297,7 +297,7 @@ class Scheduler:
                     continue
                 job.expires = job.request.deadline or math.inf
                 self._demote(job)
-            self._expiry_alarm.set(job.expires)
+            self._expiry_timer.set(job.expires)
 
     def _expiry_error(self, job: Job, now: float) -> ServingError | None:
         """None if a late request only loses its place."""

@@ -9,7 +9,7 @@ from weakref import WeakSet
 from kserve_v2.engine.scheduling.job import Job, Part
 from kserve_v2.engine.scheduling.scheduler import Scheduler
 from kserve_v2.engine.scheduling.sequences import Sequence, SequenceQueue
-from kserve_v2.engine.scheduling.timer import Alarm
+from kserve_v2.engine.scheduling.timer import Timer
 from kserve_v2.engine.supervision.instance import Instance
 from kserve_v2.engine.supervision.pool import Pool
 from kserve_v2.engine.supervision.tasks import RunningCall
@@ -30,7 +30,7 @@ class SequenceScheduler(Scheduler):
         self._sequences = SequenceQueue(settings.max_sequences, idle, self._new_queue, self._drop)
         self._calls: dict[RunningCall, list[Sequence[Job]]] = {}
         self._running: dict[Job, Sequence[Job]] = {}
-        self._idle_alarm = Alarm(self._dispatch)
+        self._idle_timer = Timer(self._dispatch)
         self.instances_changed()
 
     def follow(self, old: "SequenceScheduler") -> None:
@@ -66,7 +66,7 @@ class SequenceScheduler(Scheduler):
     async def stop(self) -> None:
         await super().stop()
         self.instances_changed()
-        self._idle_alarm.clear()
+        self._idle_timer.clear()
 
     def forget(self, job: Job, error: ServingError | None, cancelled: bool) -> None:
         sequence = self._running.pop(job, None)
@@ -119,20 +119,20 @@ class SequenceScheduler(Scheduler):
     def _dispatch(self) -> None:
         self._dispatch_due = False
         now = monotonic()
-        self._idle_alarm.set(self._sequences.expire(now))
+        self._idle_timer.set(self._sequences.expire(now))
         for lane in list(self._sequences.lanes.values()):
             instance = cast(Instance, lane.owner)
             while lane.queue and instance.is_free:
                 batch = lane.queue.take(now)
                 if not isinstance(batch, list):
-                    self._delay_alarm.set(batch)
+                    self._delay_timer.set(batch)
                     break
                 self._run_next(instance, self._cut(batch), now)
 
     def _run_next(self, instance: Instance, parts: list[Part], now: float) -> None:
         sequences = [self._sequences.started(part.job) for part in parts]
         for part, sequence in zip(parts, sequences, strict=True):
-            part.seat = sequence.slot, sequence.serial
+            part.sequence_slot = sequence.slot, sequence.serial
             self._running[part.job] = sequence
             if not self._may_run(part.job, now) and not part.request.schedule.sequence_end:
                 self._fail_soon(self._sequences.break_off(sequence, now), "lost a request")

@@ -20,7 +20,7 @@ from kserve_v2.protocol.schedule import Schedule
 class Lane(Generic[E]):
     owner: Hashable
     queue: BatchQueue[E]
-    seated: int = 0
+    slots_used: int = 0
     freed: list[int] = field(default_factory=list)  # a heap: low slots make short batches
 
 
@@ -54,7 +54,7 @@ class SequenceQueue(Generic[E]):
         self._serials = count(1)
         self._by_id: dict[int | str, Sequence[E]] = {}
         self._of_entry: dict[E, tuple[Sequence[E], Schedule]] = {}
-        self._unseated: deque[Sequence[E]] = deque()
+        self._without_slot: deque[Sequence[E]] = deque()
         self._idle: dict[Sequence[E], float] = {}  # when each expires, in rising order
 
     def __len__(self) -> int:
@@ -72,13 +72,13 @@ class SequenceQueue(Generic[E]):
         if sequence is None:
             sequence = Sequence(schedule.sequence_id, next(self._serials))
             self._by_id[sequence.id] = sequence
-            self._unseated.append(sequence)
+            self._without_slot.append(sequence)
         sequence.is_open = not schedule.sequence_end
         sequence.backlog.append(entry)
         self._of_entry[entry] = sequence, schedule
         self._idle.pop(sequence, None)
         self._offer(sequence)
-        self._seat()
+        self._assign_slots()
 
     def started(self, entry: E) -> Sequence[E]:
         """The entry has been taken from its lane's queue."""
@@ -129,7 +129,7 @@ class SequenceQueue(Generic[E]):
 
     def open_lane(self, owner: Hashable) -> None:
         self.lanes[owner] = Lane(owner, self._new_queue())
-        self._seat()
+        self._assign_slots()
 
     def close_lane(self, owner: Hashable) -> list[E]:
         """Its sequences have lost their state. Returns their entries, which are removed."""
@@ -167,20 +167,20 @@ class SequenceQueue(Generic[E]):
         del self._by_id[sequence.id]
         self._idle.pop(sequence, None)
         if sequence.lane is None:
-            self._unseated.remove(sequence)
+            self._without_slot.remove(sequence)
             return
-        sequence.lane.seated -= 1
+        sequence.lane.slots_used -= 1
         heapq.heappush(sequence.lane.freed, sequence.slot)
         self._on_release(sequence)
-        self._seat()
+        self._assign_slots()
 
-    def _seat(self) -> None:
-        while self._unseated and self.lanes:
-            lane = min(self.lanes.values(), key=lambda lane: lane.seated)
-            if lane.seated == self._slots:
+    def _assign_slots(self) -> None:
+        while self._without_slot and self.lanes:
+            lane = min(self.lanes.values(), key=lambda lane: lane.slots_used)
+            if lane.slots_used == self._slots:
                 return
-            sequence = self._unseated.popleft()
+            sequence = self._without_slot.popleft()
             sequence.lane = lane
-            sequence.slot = heapq.heappop(lane.freed) if lane.freed else lane.seated
-            lane.seated += 1
+            sequence.slot = heapq.heappop(lane.freed) if lane.freed else lane.slots_used
+            lane.slots_used += 1
             self._offer(sequence)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from time import monotonic
 
 
-class Alarm:
-    def __init__(self, ring: Callable[[], None]) -> None:
+class Timer:
+    def __init__(self, callback: Callable[[], None]) -> None:
         self.due = math.inf
-        self._ring = ring
+        self._callback = callback
         self._handle: asyncio.TimerHandle | None = None
 
     def set(self, due: float) -> None:
@@ -18,13 +18,13 @@ class Alarm:
             self.due = due
             # uvloop counts in whole milliseconds, and would spin on less.
             delay = max(due - monotonic(), 0.001)
-            self._handle = asyncio.get_running_loop().call_later(delay, self._go_off)
+            self._handle = asyncio.get_running_loop().call_later(delay, self._fire)
 
     def clear(self) -> None:
         self.due = math.inf
         if self._handle:
             self._handle.cancel()
 
-    def _go_off(self) -> None:
+    def _fire(self) -> None:
         self.due = math.inf
-        self._ring()
+        self._callback()

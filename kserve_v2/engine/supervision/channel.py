@@ -9,7 +9,7 @@ from kserve_v2.ipc.frames import Framer
 from kserve_v2.protocol.datatypes import Array
 
 
-class Channel(asyncio.Protocol):
+class WorkerChannel(asyncio.Protocol):
     """`closed` gets True if the worker went without reading the last message sent."""
 
     _transport: asyncio.Transport

@@ -13,7 +13,7 @@ from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Lis
 Send = Callable[[Any, Sequence[Array]], None]
 
 
-class Desk(Protocol):
+class ServiceCalls(Protocol):
     """The rest of the server, as a model or an ensemble sees it."""
 
     model_metrics: ModelMetrics
@@ -26,10 +26,10 @@ class Desk(Protocol):
     async def unload(self, name: str, parameters: Parameters) -> None: ...
 
 
-class _Errand:
+class _HandleCall:
     handle: Handle | None = None
 
-    def __init__(self, number: int, send: Send, running: dict[int, "_Errand"]) -> None:
+    def __init__(self, number: int, send: Send, running: dict[int, "_HandleCall"]) -> None:
         self._number = number
         self._send = send
         self._running = running
@@ -52,86 +52,84 @@ class _Errand:
         self._send((ANSWER, self._number, (value, final, error)), blobs)
 
 
-class Errands:
+class HandleCalls:
     """Those of one worker. A message is `(kind, number, payload)`."""
 
     def __init__(
         self,
-        desk: Desk,
+        service: ServiceCalls,
         model_name: str,
         send: Send,
         request_of: Callable[[int], InferRequest | None],
     ) -> None:
-        self._desk = desk
+        self._service = service
         self._request_of = request_of
         self._model_name = model_name
         self._send = send
-        self._running: dict[int, _Errand] = {}
+        self._running: dict[int, _HandleCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def receive(self, kind: str, number: int, payload: Any, blobs: list[Any]) -> None:
         if kind in (CANCEL, CREDIT):
-            errand = (
-                self._running.pop(number, None) if kind == CANCEL else self._running.get(number)
-            )
-            if errand and errand.handle:
-                errand.handle.cancel() if kind == CANCEL else errand.handle.acknowledge()
+            call = self._running.pop(number, None) if kind == CANCEL else self._running.get(number)
+            if call and call.handle:
+                call.handle.cancel() if kind == CANCEL else call.handle.acknowledge()
         elif kind == "update metric":
-            self._desk.model_metrics.update(*payload)
+            self._service.model_metrics.update(*payload)
         else:
-            errand = self._running[number] = _Errand(number, self._send, self._running)
+            call = self._running[number] = _HandleCall(number, self._send, self._running)
             try:
-                self._start(errand, kind, payload, blobs)
+                self._start(call, kind, payload, blobs)
             except Exception as error:
-                errand.on_error(as_serving_error(error))
+                call.on_error(as_serving_error(error))
 
     def close(self) -> None:
         """The worker has gone. A load that it asked for carries on."""
         while self._running:
-            _, errand = self._running.popitem()
-            if errand.handle:
-                errand.handle.cancel()
+            _, call = self._running.popitem()
+            if call.handle:
+                call.handle.cancel()
 
-    def _start(self, errand: _Errand, kind: str, payload: Any, blobs: list[Any]) -> None:
-        desk = self._desk
+    def _start(self, call: _HandleCall, kind: str, payload: Any, blobs: list[Any]) -> None:
+        service = self._service
         if kind == "infer":
             packed, parameters, can_stream, name, version, id, outputs = payload
             request = InferRequest(id, parameters, unpack(packed, blobs), outputs, {}, {}, [])
             request.streaming = can_stream
-            errand.handle = desk.call(name, version, request, errand, can_stream)
+            call.handle = service.call(name, version, request, call, can_stream)
         elif kind == "make metric":
-            desk.model_metrics.make(self._model_name, *payload)
-            errand.answer(True)
+            service.model_metrics.make(self._model_name, *payload)
+            call.answer(True)
         elif kind == "read metric":
-            errand.answer(desk.model_metrics.read(payload))
+            call.answer(service.model_metrics.read(payload))
         else:
-            task = asyncio.create_task(self._run(errand, kind, payload))
+            task = asyncio.create_task(self._run(call, kind, payload))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _run(self, errand: _Errand, kind: str, payload: Any) -> None:
+    async def _run(self, call: _HandleCall, kind: str, payload: Any) -> None:
         try:
             if kind == "next request":
-                await self._read_more(errand, self._request_of(payload))
+                await self._read_more(call, self._request_of(payload))
             elif kind == "is ready":
-                errand.answer(await self._is_ready(*payload))
+                call.answer(await self._is_ready(*payload))
             else:
-                await (self._desk.load if kind == "load" else self._desk.unload)(*payload)
-                errand.answer(True)
+                await (self._service.load if kind == "load" else self._service.unload)(*payload)
+                call.answer(True)
         except Exception as error:
-            errand.on_error(as_serving_error(error))
+            call.on_error(as_serving_error(error))
 
     async def _is_ready(self, name: str, version: str) -> bool:
         try:
-            return await self._desk.is_model_ready(name, version)
+            return await self._service.is_model_ready(name, version)
         except NotFound:
             return False
 
-    async def _read_more(self, errand: _Errand, first: InferRequest | None) -> None:
+    async def _read_more(self, call: _HandleCall, first: InferRequest | None) -> None:
         if first is None or first.read_more is None or (request := await first.read_more()) is None:
-            errand.answer(None)
+            call.answer(None)
             return
         blobs: list[Array] = []
         keys = ("id", "parameters", "outputs", "input_parameters", "output_parameters")
         fields = {key: getattr(request, key) for key in keys}
-        errand.answer(fields | {"inputs": pack(request.inputs, blobs)}, blobs=blobs)
+        call.answer(fields | {"inputs": pack(request.inputs, blobs)}, blobs=blobs)

@@ -14,8 +14,8 @@ from contextlib import suppress
 
 from kserve_v2.api.source import ModelSource
 from kserve_v2.observability import logs
-from kserve_v2.system.resources import worker_environment
-from kserve_v2.worker.channel import Link
+from kserve_v2.system.cpus import worker_environment
+from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.runner import Runner
 
 _SECRET = re.compile("KSERVE_V2_(API_KEY|CONTROL_KEY|TLS_KEY)")
@@ -49,7 +49,7 @@ class ThreadHost(Host):
         self, source: ModelSource, work: socket.socket, control: socket.socket, arena: int | None
     ) -> None:
         super().__init__()
-        runner = Runner(source, Link(work.dup(), control.dup(), arena))
+        runner = Runner(source, ServerChannel(work.dup(), control.dup(), arena))
 
         def run() -> str:
             runner.run()

@@ -9,8 +9,8 @@ from time import monotonic
 from typing import Any
 
 from kserve_v2.api.source import ModelSource
-from kserve_v2.engine.supervision.channel import Channel
-from kserve_v2.engine.supervision.handle_calls import Desk, Errands
+from kserve_v2.engine.supervision.channel import WorkerChannel
+from kserve_v2.engine.supervision.handle_calls import HandleCalls, ServiceCalls
 from kserve_v2.engine.supervision.hosts import ProcessHost, ThreadHost
 from kserve_v2.engine.supervision.tasks import Owner, RunningCall, Task, pack_tasks
 from kserve_v2.ipc.arena import Arena, create_arena
@@ -31,7 +31,7 @@ class Instance:
     description: Description
     owner: Owner
 
-    def __init__(self, source: ModelSource, desk: Desk) -> None:
+    def __init__(self, source: ModelSource, service: ServiceCalls) -> None:
         self.busy = 0  # calls that have not returned
         self.has_answered = False
         self.index = source.instance_index
@@ -61,9 +61,9 @@ class Instance:
             their_control.close()
             if arena is not None:
                 os.close(arena)
-        self._work = Channel(framer, lambda *frame: self._loaded.set_result(frame))
-        self._control = Channel(Framer(), self._on_control)
-        self._errands = Errands(desk, source.name, self._control.send, self._request_of)
+        self._work = WorkerChannel(framer, lambda *frame: self._loaded.set_result(frame))
+        self._control = WorkerChannel(Framer(), self._on_control)
+        self._handle_calls = HandleCalls(service, source.name, self._control.send, self._request_of)
 
     async def load(self) -> None:
         """Wait until the model has loaded. Raises LoadError if it does not."""
@@ -171,7 +171,7 @@ class Instance:
 
     async def _tear_down(self) -> None:
         self._host.kill()
-        self._errands.close()
+        self._handle_calls.close()
         self._work.close()
         self._control.close()
         if self._timer:
@@ -185,7 +185,7 @@ class Instance:
     def _on_control(self, message: Any, blobs: list[Any]) -> None:
         kind, number, payload = message
         if kind != PROBE:
-            self._errands.receive(kind, number, payload, blobs)
+            self._handle_calls.receive(kind, number, payload, blobs)
         elif self._probe and not self._probe.done():
             self._probe.set_result(payload)
 
@@ -203,7 +203,7 @@ class Instance:
             self._forget_if_over(call)
             if merged is not None:
                 self._cut(call, unpack(merged, blobs), now - call.started)
-        for ticket, packed, extras, final, error in replies:
+        for ticket, packed, metadata, final, error in replies:
             task = self._tasks.get(ticket)
             if task is None or task.call is None:
                 continue
@@ -218,7 +218,7 @@ class Instance:
                 continue
             self.has_answered = True
             outputs = None if packed is None else unpack(packed, blobs)
-            parameters, headers, of_outputs = extras or ({}, {}, None)
+            parameters, headers, of_outputs = metadata or ({}, {}, None)
             task.respond(InferResponse(outputs, parameters, headers, final, seconds, of_outputs))
         if raised:
             assert call is not None

@@ -7,7 +7,7 @@ from itertools import count
 from time import monotonic
 
 from kserve_v2.api.source import ModelSource
-from kserve_v2.engine.supervision.handle_calls import Desk
+from kserve_v2.engine.supervision.handle_calls import ServiceCalls
 from kserve_v2.engine.supervision.instance import Instance
 from kserve_v2.engine.supervision.tasks import Owner
 from kserve_v2.ipc.description import Description
@@ -23,13 +23,13 @@ _STEADY_SECONDS = 30.0  # a worker that lived this long was not in a crash loop
 class Pool:
     description: Description
 
-    def __init__(self, source: ModelSource, desk: Desk) -> None:
+    def __init__(self, source: ModelSource, service: ServiceCalls) -> None:
         self.restarts = 0
         self.failure = ""  # why the last replacement did not load
         self.source = source
-        self._desk = desk
+        self._service = service
         self.instances: list[Instance] = []
-        self._keepers: list[asyncio.Task[None]] = []
+        self._supervisors: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
         """The first instance goes alone: its class may say how many there are."""
@@ -45,12 +45,12 @@ class Pool:
     def work_for(self, owner: Owner) -> None:
         for instance in self.instances:
             instance.owner = owner
-            self._keepers.append(asyncio.create_task(self._keep(instance, owner)))
+            self._supervisors.append(asyncio.create_task(self._supervise(instance, owner)))
 
     async def stop(self) -> None:
-        for keeper in self._keepers:
-            keeper.cancel()
-        await asyncio.gather(*self._keepers, return_exceptions=True)
+        for supervisor in self._supervisors:
+            supervisor.cancel()
+        await asyncio.gather(*self._supervisors, return_exceptions=True)
         instances, self.instances = self.instances, []
         await asyncio.gather(*(instance.stop() for instance in instances))
 
@@ -67,7 +67,7 @@ class Pool:
         return best
 
     async def _add(self, index: int) -> Instance:
-        instance = Instance(replace(self.source, instance_index=index), self._desk)
+        instance = Instance(replace(self.source, instance_index=index), self._service)
         await instance.load()
         if hasattr(self, "description") and not self._matches(instance.description):
             await instance.stop()
@@ -80,7 +80,7 @@ class Pool:
         same_limit = new.settings.max_batch_size == old.settings.max_batch_size
         return same_limit and new.signature == old.signature
 
-    async def _keep(self, instance: Instance, owner: Owner) -> None:
+    async def _supervise(self, instance: Instance, owner: Owner) -> None:
         name, backoff = quoted(self.source.name), 0.0
         while True:
             born = monotonic()

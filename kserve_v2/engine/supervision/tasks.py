@@ -4,7 +4,7 @@ import marshal
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,18 +15,23 @@ from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
 from kserve_v2.protocol.schedule import UNSCHEDULED
 
-if TYPE_CHECKING:
-    from kserve_v2.engine.supervision.instance import Instance
+
+class CallHolder(Protocol):
+    """The instance that runs a call."""
+
+    def cancel(self, task: "Task") -> None: ...
+
+    def acknowledge(self, task: "Task") -> None: ...
 
 
 class Task(ABC):
     """A request, or some rows of one, as an instance runs it."""
 
-    __slots__ = ("call", "inputs", "request", "rows", "seat", "ticket", "unread")
+    __slots__ = ("call", "inputs", "request", "rows", "sequence_slot", "ticket", "unread")
     request: InferRequest
     inputs: Tensors
     rows: int  # 0 if the model is not batched
-    seat: tuple[int, int] | None  # its sequence's slot and serial number
+    sequence_slot: tuple[int, int] | None  # its sequence's slot and serial number
     call: "RunningCall | None"
     ticket: int
     unread: int  # a stream's replies that its reader has yet to take
@@ -61,7 +66,7 @@ class RunningCall:
         "started",
     )
 
-    def __init__(self, instance: "Instance", call_id: int, size: int) -> None:
+    def __init__(self, instance: CallHolder, call_id: int, size: int) -> None:
         self.instance = instance
         self.id = call_id
         self.size = self.open = size
@@ -76,7 +81,7 @@ def pack_tasks(tasks: Sequence[Task], merge: bool, blobs: list[Array]) -> Any:
     for task in tasks:
         request, unusual = task.request, None
         if request.schedule is not UNSCHEDULED or request.streaming or request.http:
-            unusual = tuple(request.schedule), task.seat, request.streaming, request.http
+            unusual = tuple(request.schedule), task.sequence_slot, request.streaming, request.http
         entries.append(
             (
                 request.id,

@@ -25,7 +25,7 @@ from kserve_v2.protocol.tensors import (
     bad_input,
     check_declaration,
     from_raw,
-    leave_elsewhere,
+    leave_in_shared_memory,
     settle_shape,
     to_raw,
     too_many_tensors,
@@ -109,7 +109,9 @@ def decode_request(
         if entry.parameters:
             _keep_parameters(request.input_parameters, entry, "binary_data_size")
             if REGION in request.input_parameters.get(name, ()):
-                leave_elsewhere(request, name, datatype, shape, bool(entry.contents.ListFields()))
+                leave_in_shared_memory(
+                    request, name, datatype, shape, bool(entry.contents.ListFields())
+                )
                 continue
         if not raw:
             inputs[name] = _from_typed(name, datatype, shape, entry.contents)
@@ -129,7 +131,7 @@ def decode_request(
         request.outputs = tuple({entry.name: None for entry in outputs})
         for entry in outputs:
             _keep_parameters(request.output_parameters, entry, "binary_data")
-    return request, bool(inputs) and not raw and not request.elsewhere
+    return request, bool(inputs) and not raw and not request.in_shared_memory
 
 
 def _refuse_mixture(entries: Any) -> None:

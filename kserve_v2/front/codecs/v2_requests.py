@@ -16,7 +16,7 @@ from kserve_v2.protocol.tensors import (
     bad_input,
     check_declaration,
     from_raw,
-    leave_elsewhere,
+    leave_in_shared_memory,
     settle_shape,
     too_many_tensors,
 )
@@ -104,7 +104,9 @@ def _read_inputs(
             if parameters:
                 request.input_parameters.setdefault(name, {}).update(parameters)
             if REGION in parameters:
-                leave_elsewhere(request, name, datatype, shape, data is not None or bool(size))
+                leave_in_shared_memory(
+                    request, name, datatype, shape, data is not None or bool(size)
+                )
                 continue
         if size is None:
             if data is None:

@@ -7,14 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from kserve_v2.engine.access import Access, Need
+from kserve_v2.engine.access import Access, KeyNeeded
 from kserve_v2.engine.extensions.configuration import model_config
 from kserve_v2.engine.service import NO_CUDA_MEMORY, NO_TRACE, Service
 from kserve_v2.front.codecs.v2_grpc import read_parameters, write_parameters
 from kserve_v2.front.grpc.engine import Methods, Rpc
 from kserve_v2.front.grpc.inference import model_infer, parse, start_infer
 from kserve_v2.front.grpc.streaming import model_stream_infer
-from kserve_v2.observability.route_metrics import Traffic
+from kserve_v2.observability.route_metrics import RouteMetrics
 from kserve_v2.protocol.errors import InvalidRequest, NotFound, ServingError, Unsupported, quoted
 from kserve_v2.protocol.schema import HEALTH, INFERENCE, POOL, message_class, message_classes
 
@@ -58,29 +58,33 @@ def create_methods(service: Service) -> Methods:
                 each[path] = partial(
                     _guarded, access, _need_of(path), each is methods.streaming, method
                 )
-    if traffic := service.traffic:
+    if route_metrics := service.route_metrics:
         methods.direct.clear()
         for table in (methods.unary, methods.streaming):
             for path, method in table.items():
-                table[path] = partial(_counted, traffic, path, table is methods.streaming, method)
+                table[path] = partial(
+                    _counted, route_metrics, path, table is methods.streaming, method
+                )
     return methods
 
 
-def _need_of(path: str) -> Need:
+def _need_of(path: str) -> KeyNeeded:
     _, owner, name = path.split("/")
     if owner == HEALTH or name in ("ServerLive", "ServerReady", "ModelReady"):
-        return Need.NOTHING
-    return Need.CONTROL_KEY if name.startswith("RepositoryModel") else Need.API_KEY
+        return KeyNeeded.NOTHING
+    return KeyNeeded.CONTROL_KEY if name.startswith("RepositoryModel") else KeyNeeded.API_KEY
 
 
-def _guarded(access: Access, need: Need, streams: bool, method: Any, *given: Any) -> Any:
+def _guarded(access: Access, need: KeyNeeded, streams: bool, method: Any, *given: Any) -> Any:
     rpc: Rpc = given[0] if streams else given[1]
     access.check(rpc.headers, need)
     return method(*given)
 
 
-async def _counted(traffic: Traffic, path: str, streams: bool, method: Any, *given: Any) -> Any:
-    traffic.grpc_event(path, streams)
+async def _counted(
+    route_metrics: RouteMetrics, path: str, streams: bool, method: Any, *given: Any
+) -> Any:
+    route_metrics.grpc_event(path, streams)
     code = "CANCELLED"
     try:
         reply, code = await method(*given), "OK"
@@ -88,7 +92,7 @@ async def _counted(traffic: Traffic, path: str, streams: bool, method: Any, *giv
         code = error.grpc_code if isinstance(error, ServingError) else "INTERNAL"
         raise
     finally:
-        traffic.grpc_event(path, streams, code)
+        route_metrics.grpc_event(path, streams, code)
     return reply
 
 

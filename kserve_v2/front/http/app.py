@@ -1,6 +1,7 @@
 """The REST routes."""
 
 import asyncio
+from collections.abc import Collection
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -8,31 +9,31 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
-import kserve_v2
 from kserve_v2.engine.service import Service
-from kserve_v2.front.console.routes import add_console
 from kserve_v2.front.http import extension_routes, schemas
 from kserve_v2.front.http.exchange import Exchange, error_reply
 from kserve_v2.front.http.generate import add_generate_routes
-from kserve_v2.front.http.middleware import CountTraffic, Gate
+from kserve_v2.front.http.middleware import Admission, CountRoutes
 from kserve_v2.front.http.model_routes import ModelRoutes
 from kserve_v2.front.http.predictions import add_prediction_routes
 from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, readiness, reply_from
 from kserve_v2.front.http.v1 import add_v1_routes
 from kserve_v2.observability.metrics_page import CONTENT_TYPE, metrics_page
 from kserve_v2.protocol.errors import ServingError, quoted
+from kserve_v2.protocol.version import __version__
 
 
-def create_app(service: Service) -> FastAPI:
-    app = _bare_app(title="kserve-v2", version=kserve_v2.__version__)
+def create_app(service: Service, open_paths: Collection[str] = ()) -> FastAPI:
+    """A GET of one of `open_paths` needs no key."""
+    app = _bare_app(title="kserve-v2", version=__version__)
     options = service.options
     app.root_path = options.root_path.rstrip("/")
     app.router.default = ModelRoutes(service)
-    app.add_middleware(Gate, service)
+    app.add_middleware(Admission, service, open_paths)
     if options.cors is not None:
         app.add_middleware(CORSMiddleware, **options.cors)
-    if service.traffic:
-        app.add_middleware(CountTraffic, service.traffic)
+    if service.route_metrics:
+        app.add_middleware(CountRoutes, service.route_metrics)
     routes = Routes(app)
     app.openapi = routes.document  # type: ignore[method-assign]
 
@@ -71,8 +72,6 @@ def create_app(service: Service) -> FastAPI:
     extension_routes.add_repository_routes(routes, service)
     extension_routes.add_memory_routes(routes, service)
     extension_routes.add_logging_routes(routes, service)
-    if options.ui:
-        add_console(app, service)
     return app
 
 
@@ -96,7 +95,9 @@ def _add_health(routes: Routes, service: Service) -> None:
 
 def _add_metrics(app: FastAPI, service: Service) -> None:
     async def metrics() -> Response:
-        return Response(metrics_page(service), media_type=CONTENT_TYPE)
+        return Response(
+            metrics_page(service.catalog, service.model_metrics), media_type=CONTENT_TYPE
+        )
 
     if path := service.options.metrics_path:
         app.add_api_route(path, metrics, include_in_schema=False)
@@ -127,7 +128,7 @@ async def _on_error(request: Request, error: Exception) -> Response:
 
 
 async def _exchange(service: Service, request: Request) -> Response:
-    """The same exchange that the fast door runs, by way of ASGI."""
+    """The same exchange that the direct route runs, by way of ASGI."""
     written: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
     exchange = Exchange(
         service,

@@ -1,7 +1,7 @@
-"""The fast door for `infer`: uvicorn's own HTTP protocol, less the ASGI task.
+"""The direct route for `infer`: uvicorn's own HTTP protocol, less the ASGI task.
 
 Every other request, and an `infer` that is pipelined behind another, goes to the FastAPI app.
-Only this module and its stand-ins know the inside of uvicorn's protocol.
+Only this module and `uvicorn_parts` know the inside of uvicorn's protocol.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from kserve_v2.engine.access import Need
+from kserve_v2.engine.access import KeyNeeded
 from kserve_v2.engine.service import SPELLING, Service
 from kserve_v2.front.http.exchange import Exchange, error_reply
 from kserve_v2.front.http.uvicorn_parts import BoundedFlow, DirectCycle, ReplyTransport
@@ -125,8 +125,8 @@ class Connection(HttpToolsProtocol):
         )
         self.cycle = self._direct_cycle = cycle
         name, version, query = route
-        if traffic := self.service.traffic:
-            self._counted = traffic.http_began("POST"), _ROUTES[bool(version)]
+        if route_metrics := self.service.route_metrics:
+            self._counted = route_metrics.http_began("POST"), _ROUTES[bool(version)]
         exchange = Exchange(self.service, name, version, self.headers, query, self._write)
         self._exchange = self._reading = exchange
         self._in_body, self.headers = True, []  # Trailers must not pass for headers.
@@ -171,7 +171,7 @@ class Connection(HttpToolsProtocol):
         service = self.service
         if service.access:
             try:
-                service.access.check(self.headers, Need.API_KEY)
+                service.access.check(self.headers, KeyNeeded.API_KEY)
             except ServingError:
                 return False
         has_cors = service.options.cors is not None
@@ -182,7 +182,7 @@ class Connection(HttpToolsProtocol):
         while earlier and earlier[0].response_complete:
             earlier.popleft()
         head = self.url, self.headers, self.expect_100_continue
-        super().on_message_begin()  # It makes the ASGI scope, which the fast door does without.
+        super().on_message_begin()  # It makes the ASGI scope, which the direct route does without.
         self.url, self.headers[:], self.expect_100_continue = head
         super().on_headers_complete()
         self._in_body, self.headers = True, []
@@ -213,9 +213,9 @@ class Connection(HttpToolsProtocol):
         self.on_response_complete()
 
     def _count(self, status: int) -> None:
-        if self._counted and self.service.traffic:
+        if self._counted and self.service.route_metrics:
             (began, route), self._counted = self._counted, None
-            self.service.traffic.http_ended(began, "POST", route, status)
+            self.service.route_metrics.http_ended(began, "POST", route, status)
 
     def _refuse(self, error: ServingError) -> None:
         """Nothing more can be parsed. Whole requests before the fault still get their answers."""
@@ -250,30 +250,30 @@ class Connection(HttpToolsProtocol):
 
     def _close_if_idle(self) -> None:
         """One timer for the connection's life; uvicorn would set one for each request."""
-        now, patience = self.loop.time(), self.service.options.read_timeout_secs
+        now, timeout = self.loop.time(), self.service.options.read_timeout_secs
         left: float = self.timeout_keep_alive
         if (unsent := self.transport.get_write_buffer_size()) != self._unsent:
             self._unsent, self._last_active = unsent, now  # A slow reader is not idle.
         if not self.cycle or self.cycle.response_complete or unsent:
             left -= now - self._last_active
         if self._discarding and (not self.cycle or self.cycle.response_complete):
-            left = min(left, patience - (now - self._last_active))
-        elif self._is_too_slow(now, patience):
-            self._refuse(InvalidRequest(f"the request stalled for {patience:g} seconds", 408))
+            left = min(left, timeout - (now - self._last_active))
+        elif self._is_too_slow(now, timeout):
+            self._refuse(InvalidRequest(f"the request stalled for {timeout:g} seconds", 408))
         if left > 0:
-            self._idle_timer = self.loop.call_later(min(left, patience / 4), self._close_if_idle)
+            self._idle_timer = self.loop.call_later(min(left, timeout / 4), self._close_if_idle)
         elif self._discarding or unsent:  # `close` would wait for ever on one who does not read.
             self.transport.abort()
         else:
             self.transport.close()
 
-    def _is_too_slow(self, now: float, patience: float) -> bool:
+    def _is_too_slow(self, now: float, timeout: float) -> bool:
         """Whether one request has been arriving for this long, at a trickle or not at all."""
         arriving = self._requests & 1 and not self.pipeline and not self.flow.read_paused
         same = self._slow_since and self._slow_since[0] == self._requests
-        if not arriving or not same or self._received > MIN_BYTES_A_SECOND * patience:
+        if not arriving or not same or self._received > MIN_BYTES_A_SECOND * timeout:
             self._slow_since, self._received = (self._requests, now), 0
-        return bool(self._slow_since and now - self._slow_since[1] >= patience)
+        return bool(self._slow_since and now - self._slow_since[1] >= timeout)
 
     def _without_upgrade(self) -> bytes:
         """The request's head again, for a fresh parser.

@@ -12,5 +12,5 @@ SLOW_BYTES = 4 << 20
 _thread = ThreadPoolExecutor(1, "kserve-v2 decoder")
 
 
-def decode_aside(decode: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+def decode_in_pool(decode: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
     return asyncio.get_running_loop().run_in_executor(_thread, decode, *arguments)

@@ -15,7 +15,7 @@ from kserve_v2.engine.uploads import FREE_BYTES
 from kserve_v2.front.codecs.compression import choose_coding, compress, inflate
 from kserve_v2.front.codecs.v2_requests import decode_request
 from kserve_v2.front.codecs.v2_responses import encode_response
-from kserve_v2.front.http.decode_pool import SLOW_BYTES, decode_aside
+from kserve_v2.front.http.decode_pool import SLOW_BYTES, decode_in_pool
 from kserve_v2.observability.failures import report_failure
 from kserve_v2.protocol.errors import ServingError, TooLarge, as_serving_error
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, RawHeaders
@@ -107,7 +107,7 @@ class Exchange:
         """The whole body has arrived."""
         size = self._size
         if size > _SLOW_COMPRESSED and not self.over and self._is_slow_to_decode(size):
-            self._task = asyncio.create_task(self._decode_aside())
+            self._task = asyncio.create_task(self._decode_in_pool())
         else:
             self._submit()
 
@@ -148,10 +148,10 @@ class Exchange:
     def _is_slow_to_decode(self, size: int) -> bool:
         return size > SLOW_BYTES or bool(self._header(b"content-encoding"))
 
-    async def _decode_aside(self) -> None:
+    async def _decode_in_pool(self) -> None:
         """Whatever goes wrong here is raised again when the request is submitted."""
         with suppress(ServingError):
-            decoding = decode_aside(
+            decoding = decode_in_pool(
                 self.decode, self._service.catalog.find(self._name, self._version)
             )
             try:

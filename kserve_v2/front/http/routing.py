@@ -15,7 +15,7 @@ from kserve_v2.engine.uploads import FREE_BYTES
 from kserve_v2.front.codecs.compression import inflate
 from kserve_v2.front.codecs.json_text import parse_object
 from kserve_v2.front.http import schemas
-from kserve_v2.front.http.decode_pool import decode_aside
+from kserve_v2.front.http.decode_pool import decode_in_pool
 from kserve_v2.protocol.errors import NotFound, TooLarge, quoted
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
@@ -151,7 +151,7 @@ async def read_body(request: Request, service: Service, parse: Callable[[bytes],
             if len(body) > limit:
                 raise TooLarge(limit)
             held = service.uploads.hold(held, len(body)) if len(body) > FREE_BYTES else 0
-        return await decode_aside(decode) if coding or len(body) > FREE_BYTES else decode()
+        return await decode_in_pool(decode) if coding or len(body) > FREE_BYTES else decode()
     finally:
         service.uploads.hold(held, 0)
 

@@ -22,7 +22,7 @@ log = logging.getLogger("kserve_v2.adapters")
 MODELS = "/mnt/models"
 _NO_TLS = "use --tls-cert and --tls-key, which cover gRPC too"
 _IN_TOML = "put the model in storageUri, and its options in model.toml"
-# To ignore one of these would leave a door open, or change the answers.
+# To ignore one of these would leave the server unprotected, or change the answers.
 _REFUSED = {"--ssl_certfile": _NO_TLS, "--ssl_keyfile": _NO_TLS} | dict.fromkeys(
     ("--model_id", "--task", "--return_probabilities", "--return_raw_logits", "--max_length"),
     _IN_TOML,
@@ -60,7 +60,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     given, rest = parser.parse_known_args(arguments)
     given.ignored = list(dict.fromkeys(each.split("=")[0] for each in rest if each[:2] == "--"))
     for flag in given.ignored:
-        # To ignore --api_key would leave the door open.
+        # To ignore --api_key would leave the server unprotected.
         if "_" in flag and hasattr(given, flag[2:]):
             raise LoadError(f"{flag} is spelled {flag.replace('_', '-')}")
         if flag in _REFUSED:

@@ -14,6 +14,7 @@ class Backend(NamedTuple):
     way_forward: str = ""
 
 
+_PYTHON = "kserve_v2_adapters.servers.triton.python_backend:PythonModel"
 _TENSORS = "kserve_v2_adapters.servers.triton.tensor_backend:TensorModel"
 _ONNX = 'serve the ONNX file with backend: "onnxruntime"'
 # In the order in which Triton looks for their files.
@@ -33,9 +34,7 @@ BACKENDS = {
         (), ("model.xml",), way_forward=f"{_ONNX}, or load it with openvino in a Python model"
     ),
     "pytorch": Backend(("pytorch_libtorch",), ("model.pt", "model.pt2"), _TENSORS),
-    "python": Backend(
-        (), ("model.py",), "kserve_v2_adapters.servers.triton.python_backend:PythonModel"
-    ),
+    "python": Backend((), ("model.py",), _PYTHON),
     "fil": Backend((), (), _TENSORS),
 }
 

@@ -27,7 +27,7 @@ _TUNING = """
     trace-config trace-count trace-file trace-level trace-log-frequency trace-rate
     vertex-ai-default-model vertex-ai-port vertex-ai-thread-count
 """
-# To ignore one of these would leave a door open, or a caller unserved.
+# To ignore one of these would leave the server unprotected, or a caller unserved.
 _REFUSED = {
     "allow-sagemaker": "call the v2 routes",
     "allow-vertex-ai": "call the v2 routes",
@@ -90,10 +90,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--model-repository", "--model-store", action="append", required=True, help="repeatable"
     )
-    for door, number in (("http", 8000), ("grpc", 8001), ("metrics", 8002)):
-        add(f"allow-{door}", boolean, True)
-        add(f"{door}-port", port, number)
-        add(f"{door}-address", str, None if door == "metrics" else "0.0.0.0")
+    for transport, number in (("http", 8000), ("grpc", 8001), ("metrics", 8002)):
+        add(f"allow-{transport}", boolean, True)
+        add(f"{transport}-port", port, number)
+        add(f"{transport}-address", str, None if transport == "metrics" else "0.0.0.0")
     add("model-control-mode", str.lower, "none", choices=("none", "explicit", "poll"))
     add("load-model", str, [], "repeatable; * for all", action="append")
     add("repository-poll-secs", count, 15)
