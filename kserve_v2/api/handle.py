@@ -7,6 +7,17 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, Literal, Protocol, Self
 
+from kserve_v2.api.questions import (
+    Infer,
+    IsReady,
+    Load,
+    MakeMetric,
+    Question,
+    ReadMetric,
+    Series,
+    Unload,
+    UpdateMetric,
+)
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import Parameters, Tensors
 
@@ -21,8 +32,14 @@ Deliver = Callable[[Any, bool], None]
 class ServerConnection(Protocol):
     """The way to the front process. The worker provides it."""
 
-    def ask(self, kind: str, question: Any, deliver: Deliver) -> int: ...
-    def tell(self, kind: str, number: int, payload: Any = None) -> None: ...
+    def ask(self, question: Question, deliver: Deliver) -> int:
+        """Returns the question's number."""
+
+    def acknowledge(self, number: int) -> None: ...
+
+    def cancel(self, number: int) -> None: ...
+
+    def update_metric(self, update: UpdateMetric) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -38,7 +55,7 @@ class Reply:
 class Replies:
     """Answers as they come, for `for` or `async for`. Dropping it cancels the rest."""
 
-    def __init__(self, connection: ServerConnection, kind: str, question: Any) -> None:
+    def __init__(self, connection: ServerConnection, question: Question) -> None:
         self._over = True  # in case asking raises
         self._connection = connection
         answers: SimpleQueue[tuple[Any, bool]] = SimpleQueue()
@@ -50,7 +67,7 @@ class Replies:
                 waiters.pop()()
 
         self._answers, self._waiters, self._deliver = answers, waiters, deliver
-        self._number = connection.ask(kind, question, deliver)
+        self._number = connection.ask(question, deliver)
         self._over = False
 
     def __iter__(self) -> Self:
@@ -83,7 +100,7 @@ class Replies:
     def cancel(self) -> None:
         if not self._over:
             self._over = True
-            self._connection.tell("cancel", self._number)
+            self._connection.cancel(self._number)
             self._deliver(None, True)
 
     __del__ = cancel
@@ -92,7 +109,7 @@ class Replies:
         if final:
             self._over = True
         else:
-            self._connection.tell("credit", self._number)
+            self._connection.acknowledge(self._number)
         if isinstance(answer, ServingError):
             raise answer
         return answer
@@ -101,8 +118,8 @@ class Replies:
 class Metric:
     """One series on the server's metrics page. All of a model's instances share it."""
 
-    def __init__(self, connection: ServerConnection, kind: str, series: Any) -> None:
-        self._connection = connection
+    def __init__(self, line: ServerConnection, kind: str, series: Series) -> None:
+        self._connection = line
         self._kind = kind
         self._series = series
 
@@ -120,19 +137,19 @@ class Metric:
     def value(self) -> float:
         if self._kind == "histogram":
             raise ValueError("a histogram has no one value")
-        return float(next(Replies(self._connection, "read metric", self._series)))
+        return float(next(Replies(self._connection, ReadMetric(self._series))))
 
     def _update(self, how: str, value: float, kinds: tuple[str, ...], times: int = 1) -> None:
         if self._kind not in kinds:
             raise ValueError(f"{how} is for a {' or a '.join(kinds)}, not a {self._kind}")
-        self._connection.tell("update metric", 0, (self._series, how, float(value), times))
+        self._connection.update_metric(UpdateMetric(self._series, how, float(value), times))
 
 
 class ServerHandle:
     """A model's `self.server`. Any thread may use it. A failure is raised as a ServingError."""
 
-    def __init__(self, connection: ServerConnection) -> None:
-        self._connection = connection
+    def __init__(self, line: ServerConnection) -> None:
+        self._connection = line
 
     def infer(self, model: str, inputs: Mapping[str, Any], **options: Any) -> Reply:
         """Call another model through its batcher. The options are those of `stream`."""
@@ -152,18 +169,14 @@ class ServerHandle:
         return self._call(True, model, inputs, **options)
 
     def is_model_ready(self, model: str, version: str = "") -> bool:
-        return bool(next(Replies(self._connection, "is ready", (str(model), str(version)))))
+        return bool(self._ask(IsReady(str(model), str(version))))
 
     def load_model(self, model: str, config: str = "") -> None:
         """As the load call does, and only where that is allowed."""
-        next(Replies(self._connection, "load", (str(model), {"config": config} if config else {})))
+        self._ask(Load(str(model), {"config": config} if config else {}))
 
     def unload_model(self, model: str, dependents: bool = False) -> None:
-        next(
-            Replies(
-                self._connection, "unload", (str(model), {"unload_dependents": bool(dependents)})
-            )
-        )
+        self._ask(Unload(str(model), {"unload_dependents": bool(dependents)}))
 
     def metric(
         self,
@@ -184,8 +197,11 @@ class ServerHandle:
         if list(bounds) != sorted(set(bounds)):
             raise ValueError(f"the buckets of metric {name} must rise, got {list(bounds)}")
         series = (str(name), pairs)
-        next(Replies(self._connection, "make metric", (series, kind, str(description), bounds)))
+        self._ask(MakeMetric(series, kind, str(description), bounds))
         return Metric(self._connection, kind, series)
+
+    def _ask(self, question: Question) -> Any:
+        return next(Replies(self._connection, question))
 
     def _call(
         self,
@@ -198,5 +214,6 @@ class ServerHandle:
         parameters: Mapping[str, Any] | None = None,
         id: str = "",
     ) -> Replies:
-        names = (str(model), str(version), str(id), tuple(map(str, outputs)))
-        return Replies(self._connection, "infer", (inputs, parameters or {}, can_stream, *names))
+        wanted, given = tuple(map(str, outputs)), dict(parameters or {})
+        question = Infer(str(model), str(version), inputs, wanted, given, str(id), can_stream)
+        return Replies(self._connection, question)

@@ -16,12 +16,6 @@ from kserve_v2.ipc.arena import Arena
 from kserve_v2.protocol.datatypes import NAME_OF, Array, object_array
 from kserve_v2.protocol.messages import Tensors
 
-# A message on the control socket is (kind, number, payload).
-CANCEL, CREDIT, ANSWER = "cancel", "credit", "answer"
-DROP_SEQUENCE, PROBE, LOG_SETTINGS = "drop sequence", "probe", "log settings"
-# How many of a stream's replies may be on their way before the model has to wait.
-STREAM_WINDOW = 8
-
 _LARGE_BYTES = 16 << 10
 _LENGTHS = struct.Struct("<QQ")
 _DTYPE = {name: dtype for dtype, name in NAME_OF.items()}

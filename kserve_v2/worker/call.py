@@ -7,15 +7,27 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from kserve_v2.api.context import Request, SequenceState, wanted_outputs
+from kserve_v2.api.context import Context, Request, SequenceState, wanted_outputs
 from kserve_v2.api.handle import Replies, ServerConnection
-from kserve_v2.api.model import Model
+from kserve_v2.api.model import Model, deliver
+from kserve_v2.api.questions import (
+    NextRequest,
+)
 from kserve_v2.ipc.description import Description
-from kserve_v2.ipc.frames import STREAM_WINDOW, Packed, pack, unpack
+from kserve_v2.ipc.frames import Packed, pack, unpack
+from kserve_v2.ipc.messages import (
+    STREAM_WINDOW,
+    Answered,
+    ErrorArguments,
+    Replied,
+    Reply,
+    Run,
+    unpack_callers,
+)
 from kserve_v2.protocol.datatypes import Array, object_array
 from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.errors import ServingError, TimedOut
-from kserve_v2.protocol.messages import Tensors
+from kserve_v2.protocol.messages import Parameters, Tensors
 from kserve_v2.protocol.outputs import check_rows, conform_outputs
 from kserve_v2.protocol.schedule import Schedule
 from kserve_v2.protocol.specs import Signature
@@ -54,18 +66,35 @@ class WorkerState:
     sequences: dict[int, tuple[int, dict[str, Any]]] = field(default_factory=dict)
 
 
+class _LazyContext(Context):
+    __slots__ = ("_call",)
+
+    def __init__(self, call: "Call") -> None:
+        self._call = call
+
+    @property
+    def requests(self) -> Sequence[Request]:  # type: ignore[override]
+        return self._call.requests
+
+    @property
+    def parameters(self) -> Parameters:
+        return self._call.message.parameters
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._call.message.outputs
+
+
 class Call:
-    """Sends `(replies, returned, merged outputs)`; only a MergedCall has the last.
+    """Most models never look at their callers, so the requests are built only if one does."""
 
-    A reply is `(ticket, outputs, metadata, final, error)`, whose metadata is None, or parameters,
-    the headers and the outputs' parameters. `returned` is None until the model's method has ended,
-    and then `(call id, error)`. An error is a ServingError's arguments.
-    """
+    interrupt: Callable[[], object] | None = None  # cancels an async call
+    _requests: list[OpenRequest] | None = None
+    _answer: tuple[Answered, list[Array]] | None = None  # for all, if none was built
 
-    def __init__(self, state: WorkerState, call_id: int) -> None:
-        self.id = call_id
-        self.requests: list[OpenRequest] = []
-        self.interrupt: Callable[[], object] | None = None  # cancels an async call
+    def __init__(self, state: WorkerState, message: Run, blobs: list[Any]) -> None:
+        self.message = message
+        self._inputs = [unpack(each, blobs) for each in message.inputs]
         self._state = state
         self._settings = state.description.settings
         self._signature = state.description.signature
@@ -78,40 +107,73 @@ class Call:
         self._holding = not self._streams
 
     @property
+    def requests(self) -> list[OpenRequest]:
+        with self._lock:
+            if self._requests is None:
+                self._requests = []
+                self._build(self._requests)
+            return self._requests
+
+    @property
     def is_wanted(self) -> bool:
         return not all(request.cancelled for request in self.requests)
 
-    def admit(self, entries: list[Any], blobs: list[Any]) -> None:
-        """Build the requests. One whose text cannot be decoded fails here, alone."""
+    def run(self, model: Model) -> Awaitable[None] | None:
+        if not self._state.description.takes_merged:
+            return model.execute(self.requests) if self.is_wanted else None
+        result = model.predict(dict(self._inputs[0]), _LazyContext(self))
+        if self._requests is not None or type(result) is not dict:
+            return deliver(result, self.requests)
+        message = self.message
+        tensors = conform_outputs(self._signature, result, message.outputs)
+        if message.rows:
+            check_rows(tensors, message.rows)
+        blobs: list[Array] = []
+        self._answer = Answered(message.call, pack(tensors, blobs)), blobs
+        return None
+
+    def _build(self, requests: list[OpenRequest]) -> None:
+        """A request whose text cannot be decoded fails here, alone."""
         texts = [spec.name for spec in self._signature.inputs if spec.text]
-        start = 0
-        for ticket, (id, parameters, packed, rows, as_text, unusual, *rest) in enumerate(
-            entries, self.id
-        ):
-            inputs = unpack(packed, blobs)
-            span = slice(start, start + rows) if rows else _UNBATCHED
-            request = OpenRequest(self, id, parameters, inputs, *rest, span)  # type: ignore[call-arg]
-            request.call, request.ticket, request.closed = self, ticket, False
-            request.bytes_were_text = as_text
-            if unusual:
-                schedule, sequence_slot, request.streaming, request.http = unusual
-                self._schedule(request, schedule, sequence_slot)
-                if request.streaming:  # Such a request has its call to itself.
-                    self._streams, self._holding = True, False
+        is_joined = len(self._inputs) < self.message.size
+        taken = start = 0  # rows of the message, and of the requests that go on
+        for index, caller in enumerate(unpack_callers(self.message.callers)):
+            if is_joined:
+                own = slice(taken, taken := taken + caller.rows)
+                inputs = {name: array[own] for name, array in self._inputs[0].items()}
+            else:
+                inputs = dict(self._inputs[index])
+            request = OpenRequest(
+                self,
+                caller.id,
+                caller.parameters,
+                inputs,
+                caller.outputs,
+                caller.input_parameters,
+                caller.output_parameters,
+                caller.headers,
+                caller.query,
+                slice(start, start + caller.rows) if caller.rows else _UNBATCHED,
+            )
+            request.call, request.ticket, request.closed = self, self.message.call + index, False
+            request.bytes_were_text, request.http = caller.bytes_were_text, caller.http
+            if caller.schedule:
+                self._schedule(request, caller.schedule, caller.sequence_slot)
+            if caller.streaming:  # Such a request has its call to itself.
+                self._streams, self._holding = True, False
             if self._streams:
                 request.streaming, request.unread, request.unread_bytes = True, deque(), 0
-            self._open[ticket] = request
+            self._open[request.ticket] = request
+            if self._answer:  # A model kept its context, and looks at it late.
+                self._abandon(request)
             try:
                 if texts:
                     _decode_text(inputs, texts)
             except ServingError as error:
                 self.end(request, error)
             else:
-                self.requests.append(request)
-                start += rows
-
-    def run(self, model: Model) -> Awaitable[None] | None:
-        return model.execute(self.requests) if self.is_wanted else None
+                requests.append(request)
+                start += caller.rows
 
     def _schedule(
         self, request: Request, given: Any, sequence_slot: tuple[int, int] | None
@@ -170,17 +232,22 @@ class Call:
 
     def returned(self, error: BaseException | None) -> None:
         """The model's method has ended. If it raised, that ends the requests still open."""
-        plain = None
+        if self._answer:
+            for request in self._requests or ():  # Another thread built them just as it answered.
+                self.cancel(request)
+            self._state.channel.send(*self._answer)
+            return
+        raised = None
         with self._lock:
             self._holding, self.interrupt = False, None
             if error is not None:
-                plain = self._report(error, merged=len(self.requests) > 1)
+                raised = self._report(error, merged=len(self.requests) > 1)
                 for request in self.requests:
                     self._abandon(request)
-            self._flush(returned=(self.id, plain))
+            self._flush(returned=True, raised=raised)
             if not any(request.ticket in self._open for request in self.requests):
                 # Break the cycle, so that inputs are freed now and not by the collector.
-                self.requests = []
+                self._requests, self._inputs = [], []
 
     def cancel(self, request: OpenRequest) -> None:
         with self._lock:
@@ -205,10 +272,9 @@ class Call:
 
     async def follow_ups(self, request: Request) -> AsyncIterator[Request]:
         ticket = cast(OpenRequest, request).ticket
-        while fields := await anext(Replies(self._state.client, "next request", ticket), None):
-            follow_up = Request(
-                self, **fields, headers=request._headers, query=b"", rows=_UNBATCHED
-            )
+        while sent := await anext(Replies(self._state.client, NextRequest(ticket)), None):
+            _, *fields = sent
+            follow_up = Request(self, *fields, request._headers, b"", _UNBATCHED)  # type: ignore[call-arg]
             follow_up.streaming = True
             yield follow_up
 
@@ -246,42 +312,43 @@ class Call:
         if request.cancelled:
             return
         try:
-            metadata = self._metadata(request)
+            reply = self._with_metadata(request, packed, final)
         except ServingError as error:
             self._fail(request, error)
             request.closed, request.cancelled = False, True  # The model may not know to stop.
             return
-        self._replies.append((request.ticket, packed, metadata, final, None))
+        self._replies.append(tuple(reply))
         if final:
             request.closed = True
             del self._open[request.ticket]
 
-    def _metadata(self, request: Request) -> tuple[Any, ...] | None:
+    def _with_metadata(self, request: OpenRequest, packed: Packed | None, final: bool) -> Reply:
         of_outputs, headers = request.response_output_parameters, request.response_headers
         if not (request.response_parameters or headers or of_outputs):
-            return None
+            return Reply(request.ticket, packed, final, {}, {}, None, None)
         nested = self._state.dialect.free_parameters
-        return (
-            clean_parameters(request.response_parameters, nested),
-            clean_headers(headers),
-            {
-                str(name): clean_parameters(each, nested)
-                for name, each in of_outputs.items()
-                if each
-            },
-        )
+        parameters = clean_parameters(request.response_parameters, nested)
+        headers = clean_headers(headers)
+        of_outputs = {str(n): clean_parameters(p, nested) for n, p in of_outputs.items() if p}
+        return Reply(request.ticket, packed, final, parameters, headers, of_outputs, None)
 
     def _fail(self, request: OpenRequest, error: BaseException) -> None:
         if self._open.pop(request.ticket, None):
             request.closed = True
-            self._replies.append((request.ticket, None, None, True, self._report(error)))
+            reply = Reply(request.ticket, None, True, {}, {}, None, self._report(error))
+            self._replies.append(tuple(reply))
 
-    def _flush(self, blobs: Sequence[Array] = (), returned: Any = None) -> None:
+    def _flush(
+        self,
+        blobs: Sequence[Array] = (),
+        returned: bool = False,
+        raised: ErrorArguments | None = None,
+    ) -> None:
         replies, self._replies = self._replies, []
         if replies or returned:
-            self._state.channel.send((replies, returned, None), blobs)
+            self._state.channel.send(Replied(self.message.call, replies, returned, raised), blobs)
 
-    def _report(self, error: BaseException, merged: bool = False) -> tuple[str, int, str]:
+    def _report(self, error: BaseException, merged: bool = False) -> ErrorArguments:
         if isinstance(error, ServingError):
             message, (status, code) = str(error), error.codes
         else:

@@ -1,8 +1,4 @@
-"""A worker's end of its two sockets.
-
-Calls and replies use one. Cancellations, credit and the model's own questions use the other,
-which has a thread of its own, so that they are heard while the model is busy.
-"""
+"""A worker's end of its two sockets."""
 
 import socket
 import threading
@@ -12,6 +8,11 @@ from typing import Any
 
 from kserve_v2.ipc.arena import Arena
 from kserve_v2.ipc.frames import Framer
+from kserve_v2.ipc.messages import (
+    Message,
+    from_plain,
+    to_plain,
+)
 from kserve_v2.protocol.datatypes import Array
 
 
@@ -23,23 +24,25 @@ class ServerChannel:
         self._sending = threading.Lock()
         self._telling = threading.Lock()
 
-    def send(self, message: Any, blobs: Sequence[Array] = ()) -> None:
+    def send(self, message: Message, blobs: Sequence[Array] = ()) -> None:
         with self._sending, suppress(OSError):  # The server has gone; the readers will notice.
-            self._work.sendall(self._framer.encode(message, blobs))
+            self._work.sendall(self._framer.encode(to_plain(message), blobs))
 
-    def tell(self, message: Any, blobs: Sequence[Array] = ()) -> None:
+    def tell(self, message: Message, blobs: Sequence[Array] = ()) -> None:
         with self._telling, suppress(OSError):
-            self._control.sendall(Framer().encode(message, blobs))
+            self._control.sendall(Framer().encode(to_plain(message), blobs))
 
     def calls(self) -> Iterator[tuple[Any, list[Any]]]:
         """Ends when the server has no more work."""
         return _messages(self._work, self._framer)
 
-    def listen(self, on_message: Callable[..., None], on_closed: Callable[[], None]) -> None:
+    def listen(
+        self, on_message: Callable[[Message, list[Any]], None], on_closed: Callable[[], None]
+    ) -> None:
         def read() -> None:
             with self._control:
                 for message, blobs in _messages(self._control, Framer()):
-                    on_message(*message, blobs)
+                    on_message(message, blobs)
             on_closed()
 
         threading.Thread(target=read, name="kserve-v2 control", daemon=True).start()
@@ -52,4 +55,5 @@ class ServerChannel:
 def _messages(connection: socket.socket, framer: Framer) -> Iterator[tuple[Any, list[Any]]]:
     with suppress(OSError):
         while data := connection.recv(1 << 16):
-            yield from framer.feed(data)
+            for plain, blobs in framer.feed(data):
+                yield from_plain(plain), blobs

@@ -61,6 +61,7 @@ def describe(model: Model, source: ModelSource) -> Description:
     # The others need each request on its own: to cancel it, to decode it, or to keep its state.
     one_by_one = is_async or signature.streaming or values.get("sequences")
     one_by_one = one_by_one or not signature.check_outputs or any(s.text for s in signature.inputs)
+    one_by_one = one_by_one or signature.streams_on_request or model.reads_predictions
     takes_merged = not one_by_one and not _overrides(model, "execute")
     return Description(
         signature,

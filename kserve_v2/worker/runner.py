@@ -10,7 +10,20 @@ from typing import TYPE_CHECKING, Any
 from kserve_v2.api.handle import ServerHandle
 from kserve_v2.api.model import Model
 from kserve_v2.api.source import ModelSource
-from kserve_v2.ipc.frames import ANSWER, CANCEL, CREDIT, DROP_SEQUENCE, LOG_SETTINGS, PROBE
+from kserve_v2.ipc.messages import (
+    Answer,
+    Cancel,
+    Credit,
+    DropSequence,
+    FollowUp,
+    InferReply,
+    Loaded,
+    LoadFailed,
+    LogSettings,
+    Message,
+    Probe,
+    ProbeResult,
+)
 from kserve_v2.observability import logs
 from kserve_v2.system.cpus import narrow_threads
 from kserve_v2.worker.call import Call, OpenRequest, WorkerState
@@ -18,7 +31,6 @@ from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.describe import describe, runs_on_a_loop
 from kserve_v2.worker.imports import importable
 from kserve_v2.worker.loading import build, explain
-from kserve_v2.worker.merged_call import MergedCall
 from kserve_v2.worker.server_client import ServerClient
 from kserve_v2.worker.warm_up import WarmUp
 
@@ -45,7 +57,7 @@ class Runner:
         self._admitting = threading.Lock()
         self._next_ticket = 0
         self._cancelled_early: set[int] = set()
-        self._merged: dict[Call, range] = {}  # those running, with their tickets
+        self._running: dict[int, Call] = {}  # by their first ticket
 
     def run(self, on_server_gone: Callable[[], None] = lambda: None) -> None:
         def server_gone() -> None:
@@ -76,7 +88,7 @@ class Runner:
                     self._warm_up(WarmUp(description, batch))
         except BaseException as error:
             log.debug("the model failed to load", exc_info=error)
-            self._channel.send(explain(error, source))
+            self._channel.send(LoadFailed(explain(error, source)))
             return False
         settings = description.settings
         room = settings.instances * settings.max_concurrency
@@ -88,7 +100,8 @@ class Runner:
             # A full collection walks a framework's every object, and a call would wait for it.
             gc.collect()
             gc.freeze()
-        self._channel.send(*description.to_plain())
+        plain, blobs = description.to_plain()
+        self._channel.send(Loaded(plain), blobs)
         return True
 
     def _share_threads(self) -> None:
@@ -162,20 +175,26 @@ class Runner:
         await asyncio.gather(*tasks)
 
     def _read_calls(self, start: Callable[[Call], object]) -> None:
-        for (call_id, count, entries), blobs in self._channel.calls():
-            call = (MergedCall if type(entries) is tuple else Call)(self._state, call_id)
+        takes_merged = self._state.description.takes_merged
+        for message, blobs in self._channel.calls():
+            call = Call(self._state, message, blobs)
             with self._admitting:
-                call.admit(entries, blobs)
-                self._next_ticket = call_id + count
-                if type(call) is MergedCall:
-                    self._merged[call] = range(call_id, self._next_ticket)
-                for ticket in [t for t in self._cancelled_early if t < self._next_ticket]:
-                    self._cancelled_early.remove(ticket)
-                    if request := self._find(ticket):
-                        call.cancel(request)
+                self._next_ticket = message.call + message.size
+                if takes_merged:
+                    self._running[message.call] = call
+                else:  # Now, so that a sequence's state is found in the order of the calls.
+                    _ = call.requests
+                if self._cancelled_early:
+                    self._cancel_overtaken()
             start(call)
-            del call, entries, blobs  # An idle worker should not hold its last inputs.
+            del call, message, blobs  # An idle worker should not hold its last inputs.
         self._cancel_all()
+
+    def _cancel_overtaken(self) -> None:
+        for ticket in [each for each in self._cancelled_early if each < self._next_ticket]:
+            self._cancelled_early.remove(ticket)
+            if request := self._find(ticket):
+                request.call.cancel(request)
 
     def _execute(self, call: Call) -> None:
         try:
@@ -190,7 +209,7 @@ class Runner:
         else:
             call.returned(None)
         finally:
-            self._merged.pop(call, None)
+            self._running.pop(call.message.call, None)
 
     async def _execute_async(self, call: Call) -> None:
         import asyncio
@@ -207,22 +226,23 @@ class Runner:
         else:
             call.returned(None)
 
-    def _on_control(self, kind: str, number: int, payload: Any, blobs: list[Any]) -> None:
-        if kind == ANSWER:
-            self._client.answered(number, payload, blobs)
-        elif kind == CREDIT:
-            if request := self._open.get(number):
-                request.call.grant(request)
-        elif kind == CANCEL:
-            self._cancel(number)
-        elif kind == DROP_SEQUENCE:
-            with self._admitting:  # The slot may have its next sequence already.
-                if self._state.sequences.get(number, (None,))[0] == payload:
-                    del self._state.sequences[number]
-        elif kind == LOG_SETTINGS:
-            logs.apply_settings(payload)
-        elif kind == PROBE:
-            threading.Thread(target=self._report_ready, daemon=True).start()
+    def _on_control(self, message: Message, blobs: list[Any]) -> None:
+        match message:
+            case Answer() | InferReply() | FollowUp():
+                self._client.answered(message, blobs)
+            case Credit(ticket):
+                if request := self._open.get(ticket):
+                    request.call.grant(request)
+            case Cancel(ticket):
+                self._cancel(ticket)
+            case DropSequence(slot, serial):
+                with self._admitting:  # The slot may have its next sequence already.
+                    if self._state.sequences.get(slot, (None,))[0] == serial:
+                        del self._state.sequences[slot]
+            case LogSettings(values):
+                logs.apply_settings(values)
+            case Probe():
+                threading.Thread(target=self._report_ready, daemon=True).start()
 
     def _cancel(self, ticket: int) -> None:
         with self._admitting:
@@ -233,9 +253,9 @@ class Runner:
             request.call.cancel(request)
 
     def _find(self, ticket: int) -> OpenRequest | None:
-        for call, tickets in self._merged.copy().items():
-            if ticket in tickets and isinstance(call, MergedCall):
-                call.built_requests()  # Its model may look at them later.
+        for first, call in self._running.copy().items():
+            if first <= ticket < first + call.message.size:
+                _ = call.requests  # Its model may look at them later.
         return self._open.get(ticket)
 
     def _report_ready(self) -> None:
@@ -250,7 +270,7 @@ class Runner:
         except Exception:
             log.exception("the model's readiness check failed")
             ready = False
-        self._channel.tell((PROBE, 0, bool(ready)))
+        self._channel.tell(ProbeResult(bool(ready)))
 
     def _cancel_all(self) -> None:
         for request in list(self._open.values()):

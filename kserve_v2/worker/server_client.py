@@ -6,7 +6,20 @@ from queue import SimpleQueue
 from typing import Any
 
 from kserve_v2.api.handle import Deliver, Reply
-from kserve_v2.ipc.frames import CANCEL, pack, unpack
+from kserve_v2.api.questions import (
+    Infer,
+    Question,
+    UpdateMetric,
+)
+from kserve_v2.ipc.frames import pack, unpack
+from kserve_v2.ipc.messages import (
+    Answer,
+    Answers,
+    Cancel,
+    Credit,
+    FollowUp,
+    InferReply,
+)
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import ServingError, Unavailable
 from kserve_v2.protocol.outputs import conform_outputs
@@ -28,38 +41,42 @@ class ServerClient:
         # A cancellation may come from the garbage collector, in the middle of another message.
         self._cancellations: SimpleQueue[int | None] = SimpleQueue()
 
-    def ask(self, kind: str, question: Any, deliver: Deliver) -> int:
+    def ask(self, question: Question, deliver: Deliver) -> int:
         blobs: list[Array] = []
-        if kind == "infer":
-            question = self._packed(blobs, *question)
+        if isinstance(question, Infer):
+            question = self._packed(question, blobs)
         number = next(self._numbers)
         if number == 1:
             threading.Thread(target=self._send_cancellations, daemon=True).start()
         self._waiting[number] = deliver
-        self._channel.tell((kind, number, question), blobs)
+        self._channel.tell(question._replace(number=number), blobs)
         if self._closed:
             self.close()
         return number
 
-    def tell(self, kind: str, number: int, payload: Any = None) -> None:
-        if kind == CANCEL:
-            self._waiting.pop(number, None)
-            self._cancellations.put(number)
-        else:
-            self._channel.tell((kind, number, payload))
+    def acknowledge(self, number: int) -> None:
+        self._channel.tell(Credit(number))
 
-    def answered(self, number: int, payload: Any, blobs: list[Any]) -> None:
-        value, final, error = payload
-        deliver = self._waiting.pop(number, None) if final else self._waiting.get(number)
-        if deliver is None:
-            return
-        if error:
-            value = ServingError(*error)
-        elif type(value) is tuple:
-            value = Reply(unpack(value[0], blobs), value[1], value[2], final)
-        elif type(value) is dict:  # a follow-up request
-            value["inputs"] = unpack(value["inputs"], blobs)
-        deliver(value, final)
+    def cancel(self, number: int) -> None:
+        self._waiting.pop(number, None)
+        self._cancellations.put(number)
+
+    def update_metric(self, update: UpdateMetric) -> None:
+        self._channel.tell(update)
+
+    def answered(self, message: Answers, blobs: list[Any]) -> None:
+        value: Any = None
+        final = True
+        match message:
+            case Answer():
+                value = ServingError(*message.error) if message.error else message.value
+            case FollowUp():
+                value = message._replace(inputs=unpack(message.inputs, blobs))
+            case InferReply(_, outputs, parameters, version, final) if outputs is not None:
+                value = Reply(unpack(outputs, blobs), parameters, version, final)
+        number = message.number
+        if deliver := self._waiting.pop(number, None) if final else self._waiting.get(number):
+            deliver(value, final)
 
     def close(self) -> None:
         self._closed = True
@@ -68,17 +85,15 @@ class ServerClient:
             if deliver := self._waiting.pop(number, None):
                 deliver(Unavailable("the server is stopping"), True)
 
-    def _packed(
-        self, blobs: list[Array], inputs: Any, parameters: Any, can_stream: bool, *names: Any
-    ) -> Any:
-        if names[0] == self._model_name and not names[1] and not self.can_call_itself:
+    def _packed(self, question: Infer, blobs: list[Array]) -> Infer:
+        if question.model == self._model_name and not (question.version or self.can_call_itself):
             raise ServingError("a model with one instance would wait for ever if it called itself")
         try:
-            packed = pack(conform_outputs(_ANY_TENSORS, inputs, ()), blobs)
+            packed = pack(conform_outputs(_ANY_TENSORS, question.inputs, ()), blobs)
         except ServingError as error:
             raise ValueError(f"inputs must be arrays by name ({error})") from None
-        return packed, clean_parameters(parameters), can_stream, *names
+        return question._replace(inputs=packed, parameters=clean_parameters(question.parameters))
 
     def _send_cancellations(self) -> None:
         while (number := self._cancellations.get()) is not None:
-            self._channel.tell((CANCEL, number, None))
+            self._channel.tell(Cancel(number))

@@ -15,7 +15,9 @@ from kserve_v2.engine.scheduling.sequence_scheduler import SequenceScheduler
 from kserve_v2.engine.supervision.handle_calls import ServiceCalls
 from kserve_v2.engine.supervision.pool import Pool
 from kserve_v2.ipc.description import Description
-from kserve_v2.ipc.frames import LOG_SETTINGS
+from kserve_v2.ipc.messages import (
+    LogSettings,
+)
 from kserve_v2.observability import logs
 from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.checks import check_request
@@ -98,7 +100,7 @@ class ServedModel:
 
     def share_log_settings(self) -> None:
         for instance in self.pool.instances if self.pool else ():
-            instance.tell(LOG_SETTINGS, 0, dict(logs.settings))
+            instance.tell(LogSettings(dict(logs.settings)))
 
     async def retire(self, hurry: asyncio.Event) -> None:
         """Answer what has been accepted, however long that takes, and then stop."""

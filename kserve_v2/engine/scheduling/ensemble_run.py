@@ -14,7 +14,9 @@ from kserve_v2.api.source import Ensemble, ModelSource, Step
 from kserve_v2.engine.scheduling.ensemble_graph import steps_for
 from kserve_v2.engine.supervision.handle_calls import ServiceCalls
 from kserve_v2.ipc.description import Description
-from kserve_v2.ipc.frames import STREAM_WINDOW
+from kserve_v2.ipc.messages import (
+    STREAM_WINDOW,
+)
 from kserve_v2.observability.stats import BACKEND, Stats
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import ServingError, as_serving_error, quoted

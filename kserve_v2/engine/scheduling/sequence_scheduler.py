@@ -13,7 +13,9 @@ from kserve_v2.engine.scheduling.timer import Timer
 from kserve_v2.engine.supervision.instance import Instance
 from kserve_v2.engine.supervision.pool import Pool
 from kserve_v2.engine.supervision.tasks import RunningCall
-from kserve_v2.ipc.frames import DROP_SEQUENCE
+from kserve_v2.ipc.messages import (
+    DropSequence,
+)
 from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, TimedOut, quoted
 from kserve_v2.protocol.messages import InferRequest, Listener
@@ -151,4 +153,4 @@ class SequenceScheduler(Scheduler):
 
     def _drop(self, sequence: Sequence[Job]) -> None:
         assert sequence.lane is not None
-        cast(Instance, sequence.lane.owner).tell(DROP_SEQUENCE, sequence.slot, sequence.serial)
+        cast(Instance, sequence.lane.owner).tell(DropSequence(sequence.slot, sequence.serial))

@@ -6,6 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from kserve_v2.ipc.frames import Framer
+from kserve_v2.ipc.messages import (
+    Message,
+    from_plain,
+    to_plain,
+)
 from kserve_v2.protocol.datatypes import Array
 
 
@@ -26,9 +31,9 @@ class WorkerChannel(asyncio.Protocol):
     def is_open(self) -> bool:
         return hasattr(self, "_transport") and not self._transport.is_closing()
 
-    def send(self, message: Any, blobs: Sequence[Array] = ()) -> None:
+    def send(self, message: Message, blobs: Sequence[Array] = ()) -> None:
         if self.is_open:
-            self._transport.write(self._framer.encode(message, blobs))
+            self._transport.write(self._framer.encode(to_plain(message), blobs))
 
     def send_no_more(self) -> None:
         if self.is_open:
@@ -43,7 +48,7 @@ class WorkerChannel(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         for message, blobs in self._framer.feed(data):
-            self.on_message(message, blobs)
+            self.on_message(from_plain(message), blobs)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._framer = Framer()  # Unmaps the arena.

@@ -4,13 +4,32 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from kserve_v2.ipc.frames import ANSWER, CANCEL, CREDIT, pack, unpack
+from kserve_v2.api.questions import (
+    Infer,
+    IsReady,
+    Load,
+    MakeMetric,
+    NextRequest,
+    Question,
+    ReadMetric,
+    Unload,
+    UpdateMetric,
+)
+from kserve_v2.ipc.frames import pack, unpack
+from kserve_v2.ipc.messages import (
+    Answer,
+    Cancel,
+    Credit,
+    FollowUp,
+    InferReply,
+    Message,
+)
 from kserve_v2.observability.model_metrics import ModelMetrics
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import NotFound, ServingError, as_serving_error
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener, Parameters
 
-Send = Callable[[Any, Sequence[Array]], None]
+Send = Callable[[Message, Sequence[Array]], None]
 
 
 class ServiceCalls(Protocol):
@@ -30,30 +49,31 @@ class _HandleCall:
     handle: Handle | None = None
 
     def __init__(self, number: int, send: Send, running: dict[int, "_HandleCall"]) -> None:
-        self._number = number
+        self.number = number
         self._send = send
         self._running = running
 
     def on_response(self, response: InferResponse) -> None:
         blobs: list[Array] = []
-        reply = None
-        if response.outputs is not None:
-            reply = pack(response.outputs, blobs), response.parameters, response.model_version
-        self.answer(reply, response.final, blobs=blobs)
+        outputs = None if response.outputs is None else pack(response.outputs, blobs)
+        parameters, version = response.parameters, response.model_version
+        reply = InferReply(self.number, outputs, parameters, version, response.final)
+        self.send(reply, blobs, response.final)
 
     def on_error(self, error: ServingError) -> None:
-        self.answer(None, error=(str(error), *error.codes))
+        self.send(Answer(self.number, error=(str(error), *error.codes)))
 
-    def answer(
-        self, value: Any, final: bool = True, error: Any = None, blobs: Sequence[Array] = ()
-    ) -> None:
+    def answer(self, value: bool | float | None) -> None:
+        self.send(Answer(self.number, value))
+
+    def send(self, message: Message, blobs: Sequence[Array] = (), final: bool = True) -> None:
         if final:
-            self._running.pop(self._number, None)
-        self._send((ANSWER, self._number, (value, final, error)), blobs)
+            self._running.pop(self.number, None)
+        self._send(message, blobs)
 
 
 class HandleCalls:
-    """Those of one worker. A message is `(kind, number, payload)`."""
+    """Those of one worker."""
 
     def __init__(
         self,
@@ -69,19 +89,23 @@ class HandleCalls:
         self._running: dict[int, _HandleCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def receive(self, kind: str, number: int, payload: Any, blobs: list[Any]) -> None:
-        if kind in (CANCEL, CREDIT):
-            call = self._running.pop(number, None) if kind == CANCEL else self._running.get(number)
-            if call and call.handle:
-                call.handle.cancel() if kind == CANCEL else call.handle.acknowledge()
-        elif kind == "update metric":
-            self._service.model_metrics.update(*payload)
-        else:
-            call = self._running[number] = _HandleCall(number, self._send, self._running)
-            try:
-                self._start(call, kind, payload, blobs)
-            except Exception as error:
-                call.on_error(as_serving_error(error))
+    def receive(self, message: Any, blobs: list[Any]) -> None:
+        match message:
+            case Cancel(number):
+                if (call := self._running.pop(number, None)) and call.handle:
+                    call.handle.cancel()
+            case Credit(number):
+                if (call := self._running.get(number)) and call.handle:
+                    call.handle.acknowledge()
+            case UpdateMetric():
+                self._service.model_metrics.update(*message)
+            case _:
+                call = _HandleCall(message.number, self._send, self._running)
+                self._running[call.number] = call
+                try:
+                    self._start(call, message, blobs)
+                except Exception as error:
+                    call.on_error(as_serving_error(error))
 
     def close(self) -> None:
         """The worker has gone. A load that it asked for carries on."""
@@ -90,32 +114,36 @@ class HandleCalls:
             if call.handle:
                 call.handle.cancel()
 
-    def _start(self, call: _HandleCall, kind: str, payload: Any, blobs: list[Any]) -> None:
+    def _start(self, call: _HandleCall, question: Question, blobs: list[Any]) -> None:
         service = self._service
-        if kind == "infer":
-            packed, parameters, can_stream, name, version, id, outputs = payload
-            request = InferRequest(id, parameters, unpack(packed, blobs), outputs, {}, {}, [])
-            request.streaming = can_stream
-            call.handle = service.call(name, version, request, call, can_stream)
-        elif kind == "make metric":
-            service.model_metrics.make(self._model_name, *payload)
-            call.answer(True)
-        elif kind == "read metric":
-            call.answer(service.model_metrics.read(payload))
-        else:
-            task = asyncio.create_task(self._run(call, kind, payload))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-
-    async def _run(self, call: _HandleCall, kind: str, payload: Any) -> None:
-        try:
-            if kind == "next request":
-                await self._read_more(call, self._request_of(payload))
-            elif kind == "is ready":
-                call.answer(await self._is_ready(*payload))
-            else:
-                await (self._service.load if kind == "load" else self._service.unload)(*payload)
+        match question:
+            case Infer(model, version, inputs, outputs, parameters, id, can_stream):
+                request = InferRequest(id, parameters, unpack(inputs, blobs), outputs, {}, {}, [])
+                request.streaming = can_stream
+                call.handle = service.call(model, version, request, call, can_stream)
+            case MakeMetric(series, kind, description, bounds):
+                service.model_metrics.make(self._model_name, series, kind, description, bounds)
                 call.answer(True)
+            case ReadMetric(series):
+                call.answer(service.model_metrics.read(series))
+            case _:
+                task = asyncio.create_task(self._run(call, question))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+
+    async def _run(self, call: _HandleCall, question: Question) -> None:
+        try:
+            match question:
+                case NextRequest(ticket):
+                    await self._read_more(call, self._request_of(ticket))
+                case IsReady(model, version):
+                    call.answer(await self._is_ready(model, version))
+                case Load(model, parameters):
+                    await self._service.load(model, parameters)
+                    call.answer(True)
+                case Unload(model, parameters):
+                    await self._service.unload(model, parameters)
+                    call.answer(True)
         except Exception as error:
             call.on_error(as_serving_error(error))
 
@@ -130,6 +158,13 @@ class HandleCalls:
             call.answer(None)
             return
         blobs: list[Array] = []
-        keys = ("id", "parameters", "outputs", "input_parameters", "output_parameters")
-        fields = {key: getattr(request, key) for key in keys}
-        call.answer(fields | {"inputs": pack(request.inputs, blobs)}, blobs=blobs)
+        follow_up = FollowUp(
+            call.number,
+            request.id,
+            request.parameters,
+            pack(request.inputs, blobs),
+            request.outputs,
+            request.input_parameters,
+            request.output_parameters,
+        )
+        call.send(follow_up, blobs)

@@ -15,7 +15,19 @@ from kserve_v2.engine.supervision.hosts import ProcessHost, ThreadHost
 from kserve_v2.engine.supervision.tasks import Owner, RunningCall, Task, pack_tasks
 from kserve_v2.ipc.arena import Arena, create_arena
 from kserve_v2.ipc.description import Description
-from kserve_v2.ipc.frames import CANCEL, CREDIT, PROBE, STREAM_WINDOW, Framer, unpack
+from kserve_v2.ipc.frames import Framer, unpack
+from kserve_v2.ipc.messages import (
+    STREAM_WINDOW,
+    Answered,
+    Cancel,
+    Credit,
+    LoadFailed,
+    Message,
+    Probe,
+    ProbeResult,
+    Replied,
+    Reply,
+)
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import LoadError, ServingError, TimedOut, Unavailable, quoted
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
@@ -76,14 +88,15 @@ class Instance:
                 if not self._loaded.done():
                     raise LoadError(f"its worker {how} while loading")
             message, blobs = self._loaded.result()
-            if isinstance(message, str):
-                raise LoadError(message)
+            if isinstance(message, LoadFailed):
+                raise LoadError(message.reason)
         except BaseException:
             await self._tear_down()
             raise
-        self.description = Description.from_plain(message, blobs)
+        self.description = Description.from_plain(message.description, blobs)
         self._concurrency = self.description.settings.max_concurrency
         self._timeout = self.description.settings.timeout_ms / 1000
+        self._joins = not any(spec.ragged for spec in self.description.signature.inputs)
         self._work.on_message = self._on_replies
         self._accepting = True
 
@@ -103,39 +116,37 @@ class Instance:
             self._tasks[ticket] = task
             call.rows.append(task.rows or 1)
         blobs: list[Array] = []
-        first = tasks[0].request
-        merge = self.description.takes_merged and not (first.streaming or first.http)
-        work = pack_tasks(tasks, merge, blobs)
+        work = pack_tasks(call.id, tasks, self._joins, blobs)
         self._next_ticket += len(tasks)
         self._calls[call.id] = call
         self.busy += 1
         if self._timer is None and self._timeout:
             self._timer = self._loop.call_later(self._timeout, self._check_timeouts)
-        self._work.send((call.id, len(tasks), work), blobs)
+        self._work.send(work, blobs)
         return call
 
-    def tell(self, kind: str, number: int, payload: Any = None) -> None:
-        self._control.send((kind, number, payload))
+    def tell(self, message: Message) -> None:
+        self._control.send(message)
 
     async def reports_ready(self) -> bool:
         """Ask the model itself. Probes that overlap share one question."""
         if self._probe is None or self._probe.done():
             self._probe = self._loop.create_future()
-            self.tell(PROBE, 0)
+            self.tell(Probe())
         done, _ = await asyncio.wait([self._probe], timeout=_PROBE_SECONDS)
         return any(answer.result() for answer in done)
 
     def cancel(self, task: Task) -> None:
         """Nobody wants the answer any more."""
         if self._release(task.ticket):
-            self.tell(CANCEL, task.ticket)
+            self.tell(Cancel(task.ticket))
 
     def acknowledge(self, task: Task) -> None:
         """A stream's reader has taken one reply."""
         assert task.call is not None
         task.unread -= 1
         task.call.heard = monotonic()
-        self.tell(CREDIT, task.ticket)
+        self.tell(Credit(task.ticket))
 
     async def until_dead(self) -> str:
         """Wait for the worker to die, then settle its calls. Returns how it died."""
@@ -183,49 +194,48 @@ class Instance:
         return self._tasks[ticket].request if ticket in self._tasks else None
 
     def _on_control(self, message: Any, blobs: list[Any]) -> None:
-        kind, number, payload = message
-        if kind != PROBE:
-            self._handle_calls.receive(kind, number, payload, blobs)
+        if not isinstance(message, ProbeResult):
+            self._handle_calls.receive(message, blobs)
         elif self._probe and not self._probe.done():
-            self._probe.set_result(payload)
+            self._probe.set_result(message.ready)
 
-    def _on_replies(self, message: Any, blobs: list[Any]) -> None:
-        replies, returned, merged = message
+    def _on_replies(self, message: Answered | Replied, blobs: list[Any]) -> None:
+        if (call := self._calls.get(message.call)) is None:
+            return
         now = monotonic()
-        raised = None
-        if returned:
-            call = self._calls.get(returned[0])
-            if call is None:
-                return
+        seconds = now - call.started
+        if returned := isinstance(message, Answered) or message.returned:
             call.returned = True
             self.busy -= 1
-            raised = returned[1]
             self._forget_if_over(call)
-            if merged is not None:
-                self._cut(call, unpack(merged, blobs), now - call.started)
-        for ticket, packed, metadata, final, error in replies:
-            task = self._tasks.get(ticket)
-            if task is None or task.call is None:
-                continue
-            seconds = now - task.call.started
-            if final:
-                self._release(ticket)
-            else:
-                task.call.heard = now
-                task.unread += 1
-            if error:
-                task.fail(ServingError(*error))
-                continue
-            self.has_answered = True
-            outputs = None if packed is None else unpack(packed, blobs)
-            parameters, headers, of_outputs = metadata or ({}, {}, None)
-            task.respond(InferResponse(outputs, parameters, headers, final, seconds, of_outputs))
-        if raised:
-            assert call is not None
-            self.owner.call_raised(self._release_all(call), ServingError(*raised), call.size > 1)
+        if isinstance(message, Answered):
+            self._cut(call, unpack(message.outputs, blobs), seconds)
+        else:
+            for reply in map(Reply._make, message.replies):
+                self._reply(call, reply, blobs, now)
+            if message.raised:
+                error = ServingError(*message.raised)
+                self.owner.call_raised(self._release_all(call), error, call.size > 1)
         if returned:
-            assert call is not None
-            self.owner.call_returned(call, now - call.started)
+            self.owner.call_returned(call, seconds)
+
+    def _reply(self, call: RunningCall, reply: Reply, blobs: list[Any], now: float) -> None:
+        if (task := self._tasks.get(reply.ticket)) is None:
+            return
+        if reply.final:
+            self._release(reply.ticket)
+        else:
+            call.heard = now
+            task.unread += 1
+        if reply.error:
+            task.fail(ServingError(*reply.error))
+            return
+        self.has_answered = True
+        outputs = None if reply.outputs is None else unpack(reply.outputs, blobs)
+        response = InferResponse(outputs, reply.parameters, reply.headers, reply.final)
+        response.compute_seconds = now - call.started
+        response.output_parameters = reply.output_parameters
+        task.respond(response)
 
     def _cut(self, call: RunningCall, outputs: Tensors, seconds: float) -> None:
         """The worker has checked that each output has a row for each row of the call."""
@@ -288,7 +298,7 @@ class Instance:
         else:
             self._replace_if_stuck(call)
         for task in tasks:
-            self.tell(CANCEL, task.ticket)
+            self.tell(Cancel(task.ticket))
             task.fail(error)
 
     def _replace_if_stuck(self, call: RunningCall) -> None:

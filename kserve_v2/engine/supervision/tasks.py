@@ -1,6 +1,5 @@
 """The work that an instance is given, and the message that takes it to the worker."""
 
-import marshal
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from time import monotonic
@@ -10,10 +9,13 @@ import numpy as np
 
 from kserve_v2.api.context import wanted_outputs
 from kserve_v2.ipc.frames import pack
+from kserve_v2.ipc.messages import (
+    Run,
+    pack_callers,
+)
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
-from kserve_v2.protocol.schedule import UNSCHEDULED
 
 
 class CallHolder(Protocol):
@@ -75,33 +77,15 @@ class RunningCall:
         self.returned = self.overdue = False
 
 
-def pack_tasks(tasks: Sequence[Task], merge: bool, blobs: list[Array]) -> Any:
-    """A list for a Call to admit, or a tuple for a MergedCall."""
-    entries = []
-    for task in tasks:
-        request, unusual = task.request, None
-        if request.schedule is not UNSCHEDULED or request.streaming or request.http:
-            unusual = tuple(request.schedule), task.sequence_slot, request.streaming, request.http
-        entries.append(
-            (
-                request.id,
-                request.parameters,
-                () if merge else pack(task.inputs, blobs),
-                task.rows,
-                request.bytes_were_text,
-                unusual,
-                request.outputs,
-                request.input_parameters,
-                request.output_parameters,
-                request.headers,
-                request.query,
-            )
-        )
-    if not merge:
-        return entries
+def pack_tasks(call: int, tasks: Sequence[Task], join: bool, blobs: list[Array]) -> Run:
     first = tasks[0]
-    inputs, rows, wanted = first.inputs, first.rows, first.request.outputs
+    inputs, rows, wanted = [first.inputs], first.rows, first.request.outputs
     if len(tasks) > 1:
-        inputs = {name: np.concatenate([task.inputs[name] for task in tasks]) for name in inputs}
+        inputs = [task.inputs for task in tasks]
+        if join:
+            inputs = [{name: np.concatenate([each[name] for each in inputs]) for name in inputs[0]}]
         rows, wanted = sum(task.rows for task in tasks), wanted_outputs([t.request for t in tasks])
-    return pack(inputs, blobs), rows, first.request.parameters, wanted, marshal.dumps(entries, 2)
+    packed = [pack(each, blobs) for each in inputs]
+    return Run(
+        call, len(tasks), rows, packed, first.request.parameters, wanted, pack_callers(tasks)
+    )
