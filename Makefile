@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 KSERVE := $(VENV)/kserve
 KSERVE_PINS := tests/deployment/kserve_side/requirements.txt
 
-.PHONY: demo test kserve-client lint proto bench constraints
+.PHONY: demo test record-peers kserve-client lint proto bench constraints
 
 # Serve the examples. FLAGS go to the server: make demo FLAGS=--http-port=9000
 demo: $(VENV)/.demo
@@ -15,6 +15,12 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q kserve_v2 adapters conformance
 	PATH="$$PATH:$(abspath $(KSERVE))/bin" $(BIN)/pytest -n 2 --dist loadfile $(FLAGS)
+
+# Record real Triton's and MLServer's replies, which the tests compare ours with.
+record-peers: $(VENV)/.dev
+	@test -n "$$KSERVE_V2_PEERS" || \
+		{ echo 'Set KSERVE_V2_PEERS to the folder that benchmarks/install-peers filled.'; exit 1; }
+	KSERVE_V2_RECORD=1 $(BIN)/pytest $$(find tests -name 'test_differential*.py' | sort)
 
 # KServe's own clients, for tests/deployment. Their pins clash with ours.
 kserve-client: $(KSERVE)/.done

@@ -20,12 +20,10 @@ from tritonclient.utils import deserialize_bytes_tensor, serialize_byte_tensor
 
 from harness import Running, launch, wait_for
 from kserve_v2 import Datatype
+from recordings import PEERS, both, open_peer
 
-PEERS = os.environ.get("KSERVE_V2_PEERS")
-needs_mlserver = pytest.mark.skipif(
-    not PEERS, reason="set KSERVE_V2_PEERS to the folder that benchmarks/install-peers filled"
-)
 WIRES = ("rest", "grpc-typed", "grpc-raw")
+RECORDED = Path(__file__).parent / "recorded"
 _PORTS = ("MLSERVER_HTTP_PORT", "MLSERVER_GRPC_PORT", "MLSERVER_METRICS_PORT")
 _SERVICE = "/inference.GRPCInferenceService"
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", str: "string_param"}
@@ -70,7 +68,12 @@ def start_mlserver(folder, models, env=None, environment="mlserver"):
             process.kill()
 
 
-def run_with_mlserver(script, environment="mlserver"):
+def mlserver(recording, folder, models, env=None):
+    """MLServer on this folder: its recorded replies, or the live server."""
+    return open_peer(RECORDED / f"{recording}.json", start_mlserver, folder, models, env)
+
+
+def run_with_mlserver(_server, script, environment="mlserver"):
     """Run Python where MLServer is installed, and read the JSON that it prints."""
     command = [f"{PEERS}/{environment}/bin/python", "-c", script]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -156,6 +159,16 @@ def answer(server, model, body, wire="rest", headers=None):
         }
 
 
+def stable_answer(server, model, body, wire="rest", headers=None):
+    """`answer` with only ce-* and x-* headers, and no error text: the rest has dates and paths."""
+    reply = answer(server, model, body, wire, headers)
+    if reply["status"] != 200:
+        print(reply["error"])  # shown if the test fails
+        return {"status": reply["status"]}
+    kept = {key: value for key, value in reply["headers"].items() if key.startswith(("ce-", "x-"))}
+    return reply | {"headers": kept}
+
+
 def stream(server, model, bodies, wire="rest", route="infer_stream"):
     """The bodies of a stream's replies. REST takes one request."""
     if wire == "rest":
@@ -189,7 +202,7 @@ def without_empty(fields):
 def assert_same(ours, real, model, body, wire, status=200, headers=None, tolerance=0):
     """Both give this status and, for 200, one body and the same ce-* and x-* headers."""
     body = {"id": "compared", **body}
-    mine, theirs = (answer(server, model, body, wire, headers) for server in (ours, real))
+    mine, theirs = both(ours, real, stable_answer, model, body, wire, headers)
     assert (mine["status"], theirs["status"]) == (status, status), (mine, theirs)
     if status != 200:
         return
@@ -198,8 +211,4 @@ def assert_same(ours, real, model, body, wire, status=200, headers=None, toleran
         if tolerance and output["datatype"].startswith("FP"):
             output["data"] = pytest.approx(output["data"], rel=tolerance, abs=tolerance)
     assert comparable(mine["body"]) == expected, (mine["body"], theirs["body"])
-    assert _model_headers(mine) == _model_headers(theirs), (mine["headers"], theirs["headers"])
-
-
-def _model_headers(reply):
-    return {key: value for key, value in reply["headers"].items() if key.startswith(("ce-", "x-"))}
+    assert mine["headers"] == theirs["headers"]

@@ -1,4 +1,8 @@
-"""Really trained models for MLServer's built-in runtimes, and requests for them."""
+"""Really trained models for MLServer's built-in runtimes, and requests for them.
+
+Their answers are compared to the last bit with recorded ones, so they must not depend on the
+processor. Iterative solvers, numpy's exp and long sums in BLAS do.
+"""
 
 import json
 import warnings
@@ -15,9 +19,10 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
 from mlflow.types.schema import Array, DataType
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 from harness import tensor
 
@@ -63,19 +68,44 @@ def write_settings(folder, implementation, **settings):
     return folder
 
 
+def run_in_threads(root):
+    """A worker for each model would spend most of its time importing a library."""
+    for folder in root.iterdir():
+        if folder.name != "sk-own":
+            (folder / "model.toml").write_text('isolation = "thread"')
+
+
+def _classifier():
+    return DecisionTreeClassifier(max_depth=2, random_state=0)
+
+
+def _line():
+    """In quarters its weights are 0, 0, 1/4 and 1/2, which give one sum in any order."""
+    model = LinearRegression().fit(X, Y)
+    model.coef_, model.intercept_ = np.round(model.coef_ * 4) / 4, model.intercept_.round(3)
+    return model
+
+
+def _scaler():
+    model = StandardScaler().set_output(transform="pandas").fit(FRAME)
+    model.mean_, model.scale_ = model.mean_.round(6), model.scale_.round(6)
+    return model
+
+
 def save_tabular(root):
     """Returns each model by name."""
     steps = make_column_transformer((OneHotEncoder(), ["city"]), remainder="passthrough")
     trees = {"n_estimators": 8, "n_jobs": 1}
-    leaves = {"verbose": -1, "num_threads": 1}
+    leaves = {"verbose": -1, "num_threads": 1, "deterministic": True, "force_col_wise": True}
+    logistic = {"objective": "binary:logistic", "nthread": 1}
     models = {
-        "sk": LogisticRegression(max_iter=500).fit(X, Y),
-        "sk-line": LinearRegression().fit(X, Y),
-        "sk-frame": make_pipeline(steps, LogisticRegression(max_iter=500)).fit(MIXED, NAMES),
-        "sk-scale": StandardScaler().set_output(transform="pandas").fit(FRAME),
+        "sk": _classifier().fit(X, Y),
+        "sk-line": _line(),
+        "sk-frame": make_pipeline(steps, _classifier()).fit(MIXED, NAMES),
+        "sk-scale": _scaler(),
         "xgb": xgboost.XGBClassifier(**trees).fit(X, Y),
         "xgb-frame": xgboost.XGBRegressor(**trees).fit(FRAME, Y),
-        "xgb-bare": xgboost.train({"objective": "binary:logistic"}, xgboost.DMatrix(X, Y > 0), 4),
+        "xgb-bare": xgboost.train(logistic, xgboost.DMatrix(X, Y > 0), 4),
         "lgb": lightgbm.LGBMClassifier(n_estimators=8, **leaves).fit(X, Y).booster_,
         "lgb-frame": lightgbm.train(leaves, lightgbm.Dataset(FRAME, Y), 8),
     }
@@ -110,7 +140,7 @@ def save_mlflow(root, name):
         else:
             data = FRAME if name == "ml-frame" else X
             mlflow.sklearn.save_model(
-                LogisticRegression(max_iter=500).fit(data, Y),
+                _classifier().fit(data, Y),
                 folder,
                 signature=name != "ml-unsigned" and infer_signature(data, Y),
                 serialization_format="pickle",

@@ -1,6 +1,6 @@
 """Our server and real MLServer run the same custom runtimes, and must answer alike.
 
-Run it with KSERVE_V2_PEERS naming the folder that `benchmarks/install-peers` filled.
+MLServer's answers come from a recording, unless KSERVE_V2_PEERS is set.
 """
 
 import json
@@ -12,18 +12,17 @@ from harness import tensor
 from mlserver_layout.custom import body, lay_out, tagged, text
 from mlserver_layout.peer import (
     WIRES,
-    answer,
     assert_same,
     comparable,
-    needs_mlserver,
+    mlserver,
     run_with_mlserver,
-    start_mlserver,
+    stable_answer,
     start_ours,
     stream,
     without_empty,
 )
+from recordings import both, get_json
 
-pytestmark = needs_mlserver
 MODELS = ("typed", "content", "by-hand", "words", "batched")
 X = tensor("x", "INT32", [1, 2])
 WORDS = tensor("words", "BYTES", ["a", "é"])
@@ -104,7 +103,7 @@ def ours(folder):
 
 @pytest.fixture(scope="module")
 def real(folder):
-    with start_mlserver(folder, MODELS) as server:
+    with mlserver("custom", folder, MODELS) as server:
         yield server
 
 
@@ -112,13 +111,13 @@ def real(folder):
 def real_in_one_process(folder):
     """MLServer streams, and gives handlers a raw request, only with these settings."""
     variables = {"MLSERVER_PARALLEL_WORKERS": "0", "MLSERVER_GZIP_ENABLED": "false"}
-    with start_mlserver(folder, ["words", "by-hand"], variables) as server:
+    with mlserver("custom_in_one_process", folder, ["words", "by-hand"], variables) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def its_own_requests():
-    return run_with_mlserver(ITS_OWN_REQUESTS)
+def its_own_requests(real):
+    return real.ask(run_with_mlserver, ITS_OWN_REQUESTS)
 
 
 @pytest.mark.parametrize(
@@ -130,16 +129,16 @@ def test_answers(ours, real, case, wire):
 
 def test_a_raw_reply_differs_only_in_having_its_true_shape(ours, real):
     model, request = CASES["raw-data"]
-    mine, theirs = (
-        answer(server, model, request | {"id": "1"}, "grpc-raw")["body"] for server in (ours, real)
-    )
+    replies = both(ours, real, stable_answer, model, request | {"id": "1"}, "grpc-raw")
+    mine, theirs = (reply["body"] for reply in replies)
     (output,) = theirs["outputs"]
     assert output["shape"] == [len(output["data"][0])]
     assert mine == theirs | {"outputs": [output | {"shape": [1]}]}
 
 
 def test_only_we_refuse_raw_bytes_that_do_not_fill_their_shape(ours, real):
-    replies = [answer(server, *CASES["length-as-shape"], "grpc-raw") for server in (ours, real)]
+    model, request = CASES["length-as-shape"]
+    replies = both(ours, real, stable_answer, model, request | {"id": "1"}, "grpc-raw")
     assert [reply["status"] for reply in replies] == ["INVALID_ARGUMENT", 200]
 
 
@@ -160,20 +159,16 @@ def test_requests_built_by_its_own_codecs(ours, real, its_own_requests, wire):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_metadata(ours, real, model):
-    def metadata(server):
-        reply = server.get(f"/v2/models/{model}")
-        assert reply.status == 200
-        return without_empty(reply.json)
-
-    assert metadata(ours) == metadata(real)
+    mine, theirs = both(ours, real, get_json, f"/v2/models/{model}")
+    assert without_empty(mine) == without_empty(theirs)
 
 
 @pytest.mark.parametrize("wire", WIRES)
 def test_streams(ours, real_in_one_process, wire):
     requests = [text("a b c") | {"id": "s"}, text("d e")][: 1 if wire == "rest" else 2]
     mine, theirs = (
-        [comparable(reply) for reply in stream(server, "words", requests, wire)]
-        for server in (ours, real_in_one_process)
+        [comparable(reply) for reply in replies]
+        for replies in both(ours, real_in_one_process, stream, "words", requests, wire)
     )
     assert len(mine) >= 3
     assert mine == theirs
@@ -191,9 +186,12 @@ def test_streams(ours, real_in_one_process, wire):
     ],
 )
 def test_handlers(ours, real_in_one_process, method, path, content, status):
-    def call(server):
-        reply = server.request(method, path, content, {"x-echo": "hi"})
-        return reply.status, reply.body, reply.headers["content-type"], reply.headers.get("x-echo")
+    def call_handler(server, *request):
+        reply = server.request(*request)
+        headers = [reply.headers["content-type"], reply.headers.get("x-echo")]
+        return {"status": reply.status, "body": reply.body, "headers": headers}
 
-    assert call(ours) == call(real_in_one_process)
-    assert call(ours)[0] == status
+    request = method, path, content, {"x-echo": "hi"}
+    mine, theirs = both(ours, real_in_one_process, call_handler, *request)
+    assert mine == theirs
+    assert mine["status"] == status

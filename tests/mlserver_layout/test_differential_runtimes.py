@@ -1,4 +1,7 @@
-"""The built-in runtimes against real MLServer's, on the same saved models."""
+"""The built-in runtimes against real MLServer's, on the same saved models.
+
+MLServer's answers come from a recording, unless KSERVE_V2_PEERS is set.
+"""
 
 import json
 
@@ -7,10 +10,9 @@ import pytest
 from harness import tensor
 from mlserver_layout.peer import (
     WIRES,
-    answer,
     assert_same,
-    needs_mlserver,
-    start_mlserver,
+    mlserver,
+    stable_answer,
     start_ours,
     without_empty,
 )
@@ -23,11 +25,13 @@ from mlserver_layout.runtime_models import (
     TENSORS,
     body,
     matrix,
+    run_in_threads,
     save_mlflow,
     save_tabular,
 )
+from recordings import both, get_json
 
-pytestmark = [needs_mlserver, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.timeout(400)
 
 BOTH = ("predict", "predict_proba")
 ANSWERED = [
@@ -75,7 +79,8 @@ def servers(tmp_path_factory):
     for name in MODELS:
         if name.startswith("ml-"):
             save_mlflow(root, name)
-    with start_ours(root) as ours, start_mlserver(root, MODELS) as real:
+    run_in_threads(root)
+    with start_ours(root) as ours, mlserver("runtimes", root, MODELS) as real:
         yield ours, real
 
 
@@ -83,7 +88,7 @@ def servers(tmp_path_factory):
 def scoring_servers(tmp_path_factory):
     root = tmp_path_factory.mktemp("scoring")
     save_mlflow(root, "ml-frame")
-    with start_ours(root) as ours, start_mlserver(root, ["ml-frame"]) as real:
+    with start_ours(root) as ours, mlserver("mlflow_routes", root, ["ml-frame"]) as real:
         yield ours, real
 
 
@@ -101,13 +106,13 @@ def test_refusals(servers, model, request_body, wire):
 
 @pytest.mark.parametrize("model", ["sk", "xgb", "lgb", "ml-array"])
 def test_bad_data_is_400_where_mlserver_gives_500(servers, model):
-    statuses = [answer(server, model, body(matrix(columns=3)))["status"] for server in servers]
-    assert statuses == [400, 500]
+    replies = both(*servers, stable_answer, model, body(matrix(columns=3)))
+    assert [reply["status"] for reply in replies] == [400, 500]
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_metadata(servers, model):
-    ours, real = (without_empty(server.get(f"/v2/models/{model}").json) for server in servers)
+    ours, real = map(without_empty, both(*servers, get_json, f"/v2/models/{model}"))
     assert ours == real
 
 
@@ -125,8 +130,28 @@ def test_metadata(servers, model):
     ids=["ping", "health", "version", "json", "csv", "missing columns", "plain text"],
 )
 def test_mlflows_own_routes(scoring_servers, method, path, content_type, content, status):
+    def call_route(server, *request):
+        reply = server.request(*request)
+        body = reply.json if reply.status == 200 else sorted(reply.json.keys())
+        return {"status": reply.status, "type": reply.headers["content-type"], "body": body}
+
     headers = {"content-type": content_type} if content_type else {}
-    ours, real = (server.request(method, path, content, headers) for server in scoring_servers)
-    assert (ours.status, real.status) == (status, status)
-    assert ours.headers["content-type"] == real.headers["content-type"]
-    assert ours.json == real.json if status == 200 else ours.json.keys() == real.json.keys()
+    ours, real = both(*scoring_servers, call_route, method, path, content, headers)
+    assert ours["status"] == status
+    assert ours == real
+
+
+def test_mlflows_own_routes_score_rows_and_refuse_bad_json(scoring_servers):
+    server, _ = scoring_servers
+
+    def invoke(content, content_type):
+        return server.request("POST", "/invocations", content, {"content-type": content_type})
+
+    rows = FRAME.loc[ROWS]
+    records = {"dataframe_records": rows.to_dict("records")}
+    assert invoke(records, "application/json").json == {"predictions": [0, 1, 2]}
+    assert invoke(rows.to_csv(index=False), "text/csv").json == {"predictions": [0, 1, 2]}
+    for content in ("{", "[1]", b"\xff", '{"inputs": {"a": [1.5]}}'):
+        assert invoke(content, "application/json").status == 400
+    assert [server.get(path).json for path in ("/ping", "/health")] == ["\n", "\n"]
+    assert server.get("/version").json.startswith("3.")

@@ -25,6 +25,7 @@ from mlserver_layout.runtime_models import (
     X,
     body,
     matrix,
+    run_in_threads,
     save_mlflow,
     save_tabular,
     typed,
@@ -52,10 +53,7 @@ def server(root, models):
     for name, task in {"hf": "text-classification", "hf-zero": "zero-shot-classification"}.items():
         batching = {"max_batch_size": 8, "max_batch_time": 0.1}
         write_settings(root / name, HUGGINGFACE, parameters={"extra": {"task": task}}, **batching)
-    # A worker for each model would spend most of its time importing a library.
-    for folder in root.iterdir():
-        if folder.name != "sk-own":
-            (folder / "model.toml").write_text('isolation = "thread"')
+    run_in_threads(root)
     variables = {"MLSERVER_MODEL_HUGGINGFACE_PRETRAINED_MODEL": SST2, "OMP_NUM_THREADS": "1"}
     with start_ours(root, variables) as server:
         yield server
@@ -141,23 +139,6 @@ def test_mlflow_follows_the_signature(server):
     described = server.get("/v2/models/ml-kinds").json["inputs"]
     content_types = [each["parameters"]["content_type"] for each in described]
     assert content_types == ["np", "str", "base64", "datetime", "pd_json"]
-
-
-def test_mlflows_own_routes(tmp_path):
-    save_mlflow(tmp_path, "ml-frame")
-    with start_ours(tmp_path) as server:
-
-        def invoke(content, content_type):
-            return server.request("POST", "/invocations", content, {"content-type": content_type})
-
-        rows = FRAME.loc[ROWS]
-        records = {"dataframe_records": rows.to_dict("records")}
-        assert invoke(records, "application/json").json == {"predictions": [0, 1, 2]}
-        assert invoke(rows.to_csv(index=False), "text/csv").json == {"predictions": [0, 1, 2]}
-        for content in ("{", "[1]", b"\xff", '{"inputs": {"a": [1.5]}}'):
-            assert invoke(content, "application/json").status == 400
-        assert [server.get(path).json for path in ("/ping", "/health")] == ["\n", "\n"]
-        assert server.get("/version").json.startswith("3.")
 
 
 @pytest.mark.parametrize("wire", WIRES)

@@ -5,7 +5,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from triton_layout.servers import PEERS, copy_models, start_ours, start_triton
+from recordings import PEERS
+from triton_layout.servers import copy_models, start_ours, start_triton
 
 
 @pytest.fixture(scope="session")
@@ -26,11 +27,6 @@ def servers(repository):
 @pytest.fixture
 def ours(servers):
     return servers["ours"]
-
-
-@pytest.fixture
-def triton(servers):
-    return servers["triton"]
 
 
 @pytest.fixture(params=["ours", "triton"] if PEERS else ["ours"])

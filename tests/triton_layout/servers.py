@@ -1,7 +1,6 @@
 """Starts our server or real Triton on a Triton repository, and holds streams with either."""
 
 import json
-import os
 import queue
 import shutil
 import socket
@@ -11,16 +10,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-import pytest
 import tritonclient.grpc
 
 from harness import FREE_PORTS, Running, launch, tensor, triton_inputs, wait_for
+from recordings import PEERS
 
 MODELS = Path(__file__).parent / "models"
-PEERS = os.environ.get("KSERVE_V2_PEERS")
-needs_triton = pytest.mark.skipif(
-    not PEERS, reason="set KSERVE_V2_PEERS to the folder that benchmarks/install-peers filled"
-)
 _EXPLICIT = ("--model-control-mode=explicit", "--load-model=*")
 _LOOPBACK = [f"--{door}-address=127.0.0.1" for door in ("http", "grpc", "metrics")]
 

@@ -1,27 +1,46 @@
 """The same valid requests go to real Triton and to us, and the answers must be the same.
 
-Run it with KSERVE_V2_PEERS naming the folder that `benchmarks/install-peers` filled.
+Triton's answers come from a recording, unless KSERVE_V2_PEERS is set.
 """
 
 import json
 import random
+from contextlib import nullcontext
+from pathlib import Path
 
+import grpc
 import ml_dtypes
 import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import triton_to_np_dtype
 
-from harness import triton_inputs
-from triton_layout.servers import MODELS, ints, needs_triton, stream
+from harness import tensor, triton_inputs
+from recordings import both, get_json, open_peer
+from triton_layout.servers import MODELS, add_model, control, ints, stream
 
-pytestmark = needs_triton
+RECORDING = Path(__file__).parent / "recorded" / "triton.json"
 NAMES = sorted(each.name for each in MODELS.iterdir())
 WIRES = ["json", "binary", "grpc"]
 PLAIN = ["add_sub", "completed", "echo", "twice", "twice_whole"]
 ENSEMBLES = ["chain", "nested", "maybe", "branches", "wrapped"]
 ROUNDS = 20
+
+
+@pytest.fixture(scope="module")
+def triton(servers):
+    with open_peer(RECORDING, nullcontext, servers["triton"]) as peer:
+        yield peer
+
+
+@pytest.fixture(scope="module")
+def patient(servers, repository):
+    """`forgetful` without its idle limit of 0.2 s, which a busy machine passes between steps."""
+    add_model(repository, "patient", "forgetful", ("200000", "60000000"))
+    for server in filter(None, servers.values()):
+        assert control(server, "load", "patient").status == 200
 
 
 def in_common(ours, theirs):
@@ -47,9 +66,8 @@ def random_array(rng, datatype, shape):
     return np.array([rng.randint(least, most) for _ in range(size)], dtype).reshape(shape)
 
 
-def random_request(rng, server, model, wire):
+def random_request(rng, config, model, wire):
     """Inputs, and the options of `answer`."""
-    config = server.get(f"/v2/models/{model}/config").json
     rows = [rng.randint(1, config["max_batch_size"])] if config["max_batch_size"] else []
     arrays = {}
     for index, entry in enumerate(config["input"]):
@@ -89,11 +107,44 @@ def answer(server, wire, model, arrays, outputs=(), classes=0, **options):
     return reply
 
 
+def describe_over_grpc(server, model):
+    with tritonclient.grpc.InferenceServerClient(server.grpc) as client:
+        return {
+            "metadata": client.get_model_metadata(model, as_json=True),
+            "config": client.get_model_config(model, as_json=True),
+        }
+
+
+def sequence(server, wire, model, id, steps):
+    replies = []
+    for step, x in enumerate(steps):
+        flags = {"sequence_start": step == 0, "sequence_end": step == len(steps) - 1}
+        reply = answer(server, wire, model, ints("X", x), sequence_id=id, **flags)
+        if facts := reply["outputs"].pop("FACTS", None):
+            reply["facts"] = json.loads(np.ravel(facts["data"])[0])
+            # Which slot and instance a sequence gets is the server's choice.
+            del reply["facts"]["ready"], reply["facts"]["instance"]
+        replies.append(reply)
+    return replies
+
+
+def stream_over_grpc(server, model, arrays, parameters):
+    with stream(server) as opened:
+        opened.send(model, arrays, parameters=parameters)
+        return opened.read_to_end()
+
+
+def stream_over_http(server, model, body):
+    reply = server.request("POST", f"/v2/models/{model}/generate_stream", body)
+    events = reply.body.decode().split("data: ")[1:]
+    return {"status": reply.status, "events": list(map(json.loads, events))}
+
+
 @pytest.mark.parametrize("model", NAMES)
 def test_metadata_and_config(ours, triton, model):
     path = f"/v2/models/{model}"
-    assert ours.get(path).json == triton.get(path).json
-    config = triton.get(f"{path}/config").json
+    assert get_json(ours, path) == triton.ask(get_json, path)
+    config = triton.ask(get_json, f"{path}/config")
     for state in config.get("sequence_batching", {}).get("state", ()):
         for first in state["initial_state"]:  # Only here does Triton write numbers as strings.
             first["dims"] = list(map(int, first["dims"]))
@@ -102,27 +153,24 @@ def test_metadata_and_config(ours, triton, model):
 
 @pytest.mark.parametrize("model", NAMES)
 def test_metadata_and_config_over_grpc(ours, triton, model):
-    def described(server):
-        with tritonclient.grpc.InferenceServerClient(server.grpc) as client:
-            return client.get_model_metadata(model, as_json=True), client.get_model_config(
-                model, as_json=True
-            )
-
-    assert described(ours) == described(triton)
+    mine, theirs = both(ours, triton, describe_over_grpc, model)
+    assert mine == theirs
 
 
 @pytest.mark.parametrize("wire", WIRES)
 @pytest.mark.parametrize("model", PLAIN + ENSEMBLES)
 def test_single_answers(ours, triton, model, wire):
     rng = random.Random(f"{model} {wire}")
+    config = triton.ask(get_json, f"/v2/models/{model}/config")
     for _ in range(ROUNDS):
-        arrays, options = random_request(rng, triton, model, wire)
-        mine, theirs = (answer(each, wire, model, arrays, **options) for each in (ours, triton))
+        arrays, options = random_request(rng, config, model, wire)
+        mine, theirs = both(ours, triton, answer, wire, model, arrays, **options)
         assert mine == theirs
 
 
 @pytest.mark.parametrize("wire", WIRES)
-@pytest.mark.parametrize("model", ["direct", "oldest", "stateful", "running_sum", "forgetful"])
+@pytest.mark.parametrize("model", ["direct", "oldest", "stateful", "running_sum", "patient"])
+@pytest.mark.usefixtures("patient")
 def test_sequences(ours, triton, model, wire):
     rng = random.Random(f"{model} {wire}")
     for number in range(1, 6):
@@ -130,21 +178,10 @@ def test_sequences(ours, triton, model, wire):
         if model == "stateful":  # Triton 2.51 never updates the state of a Python model.
             length = 1
         steps = [
-            random_array(rng, "INT16", [1] if model == "forgetful" else [1, 1])
-            for _ in range(length)
+            random_array(rng, "INT16", [1] if model == "patient" else [1, 1]) for _ in range(length)
         ]
-
-        def answers(server, steps=steps, id=id):
-            for step, x in enumerate(steps):
-                flags = {"sequence_start": step == 0, "sequence_end": step == len(steps) - 1}
-                reply = answer(server, wire, model, ints("X", x), sequence_id=id, **flags)
-                if facts := reply["outputs"].pop("FACTS", None):
-                    reply["facts"] = json.loads(np.ravel(facts["data"])[0])
-                    # Which slot and instance a sequence gets is the server's choice.
-                    del reply["facts"]["ready"], reply["facts"]["instance"]
-                yield reply
-
-        assert list(answers(ours)) == list(answers(triton))
+        mine, theirs = both(ours, triton, sequence, wire, model, id, steps)
+        assert mine == theirs
 
 
 STREAMS = [
@@ -157,18 +194,39 @@ STREAMS = [
 @pytest.mark.parametrize("n", [0, 1, 2, 30])
 @pytest.mark.parametrize(("model", "parameters"), STREAMS)
 def test_streams(ours, triton, model, parameters, n):
-    def over_grpc(server):
-        with stream(server) as opened:
-            arrays = ints("N", [[n]] if model == "iterative" else [n])
-            opened.send(model, arrays, parameters=parameters)
-            return opened.read_to_end()
+    arrays = ints("N", [[n]] if model == "iterative" else [n])
+    mine, theirs = both(ours, triton, stream_over_grpc, model, arrays, parameters)
+    assert mine == theirs
+    mine, theirs = both(ours, triton, stream_over_http, model, {"N": n, **parameters})
+    assert mine == theirs
 
-    def over_http(server):
-        reply = server.request(
-            "POST", f"/v2/models/{model}/generate_stream", {"N": n, **parameters}
+
+@pytest.mark.parametrize("n", [0, 2])
+def test_a_stream_that_fails(ours, triton, n):
+    mine, theirs = both(ours, triton, stream_over_http, "count", {"N": n, "end": "error"})
+    assert (mine["status"], mine["events"][:n]) == (theirs["status"], theirs["events"][:n])
+
+
+def test_non_finite_numbers_in_json(ours, triton):
+    def echo_as_json(server, numbers):
+        reply = server.post(
+            "echo", tensor("FP32", "FP32", [numbers]), outputs=[{"name": "FP32_OUT"}]
         )
-        events = reply.body.decode().split("data: ")[1:]
-        return reply.status, list(map(json.loads, events))
+        assert reply.status == 200, reply.body
+        return json.loads(reply.body, parse_constant="bare {}".format)
 
-    assert over_grpc(ours) == over_grpc(triton)
-    assert over_http(ours) == over_http(triton)
+    mine, theirs = both(ours, triton, echo_as_json, [np.nan, np.inf, -np.inf, 1.5])
+    assert mine == theirs
+
+
+def test_the_reply_to_typed_grpc_contents(ours, triton):
+    def send_typed(server, model, numbers):
+        request = service_pb2.ModelInferRequest(model_name=model, outputs=[{"name": "Y"}])
+        sent = request.inputs.add(name="X", datatype="INT32", shape=[len(numbers), 1])
+        sent.contents.int_contents.extend(numbers)
+        with grpc.insecure_channel(server.grpc) as channel:
+            reply = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(request, 60)
+        return tritonclient.grpc.InferResult(reply).get_response(as_json=True)
+
+    mine, theirs = both(ours, triton, send_typed, "twice", [1, 2])
+    assert mine == theirs
