@@ -11,7 +11,9 @@ from harness import ROOT, run, serve, tensor
 from kserve_v2.repository.model_toml import read_model_toml
 from kserve_v2.settings import KEYS
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *MANUAL]
+SETTINGS = "docs/reference/settings.md"
 
 
 def blocks(page, language):
@@ -23,10 +25,23 @@ def first_column(page, heading):
     return set(re.findall(r"^\| `([^`]+)`", section, re.M))
 
 
+def links(page):
+    """The file and the anchor of each relative link."""
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        yield (page.parent / file).resolve() if file else page, anchor
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     root = tmp_path_factory.mktemp("docs")
-    for source in blocks("README.md", "python") + blocks("docs/guides/writing-models.md", "python"):
+    pages = ["README.md", "docs/get-started.md", "docs/guides/writing-models.md"]
+    for source in (source for page in pages for source in blocks(page, "python")):
         folder = root / re.search(r"class (\w+)", source)[1].lower()
         folder.mkdir()
         (folder / "model.py").write_text(source)
@@ -34,10 +49,19 @@ def server(tmp_path_factory):
         yield running
 
 
-def test_the_readmes_call_gives_the_answer_shown(server):
-    command, answer = blocks("README.md", "console")[0].splitlines()
-    command = command.removeprefix("$ ").replace("127.0.0.1:8000", server.http)
-    assert subprocess.run(command, shell=True, capture_output=True, text=True).stdout == answer
+@pytest.mark.parametrize("page", ["README.md", "docs/get-started.md"])
+def test_the_calls_give_the_answers_shown(server, page):
+    calls = blocks(page, "console")
+    assert calls
+    for command, answer in map(str.splitlines, calls):
+        command = command.removeprefix("$ ").replace("127.0.0.1:8000", server.http)
+        assert subprocess.run(command, shell=True, capture_output=True, text=True).stdout == answer
+
+
+def test_the_extensions_example_ranks_an_output(server):
+    (request,) = blocks("docs/reference/extensions.md", "json")
+    (output,) = server.request("POST", "/v2/models/double/infer", request).json["outputs"]
+    assert [each.split(":")[1] for each in output["data"]] == ["3", "2", "1"]
 
 
 def test_the_guides_models_answer(server):
@@ -62,25 +86,24 @@ def test_the_library_example_runs():
 
 def test_the_toml_examples_parse(tmp_path):
     assert all(tomllib.loads(text) for page in PAGES for text in blocks(page, "toml"))
-    (tmp_path / "model.toml").write_text(blocks("docs/reference/settings.md", "toml")[0])
+    (tmp_path / "model.toml").write_text(blocks(SETTINGS, "toml")[0])
     assert read_model_toml(tmp_path).settings["instances"] == 2
 
 
 def test_every_key_and_flag_is_documented():
-    assert first_column("docs/reference/settings.md", "model.toml") == {*KEYS, "adapter", "options"}
+    assert first_column(SETTINGS, "model.toml") == {*KEYS, "adapter", "options"}
     flags = set(re.findall(r"^  (--[a-z-]+)", run("serve", "--help").stdout, re.M))
-    assert (
-        first_column("docs/guides/serving.md", "The command")
-        | first_column("docs/guides/operations.md", "Flags")
-        == flags
-    )
+    own = first_column(SETTINGS, "Flags of `serve`")
+    assert own | first_column(SETTINGS, "Flags of every serving command") == flags
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    assert {target for target, _ in links(index)} == set(MANUAL) - {index}
