@@ -204,7 +204,7 @@ def test_streams(ours, triton, model, parameters, n):
 @pytest.mark.parametrize("n", [0, 2])
 def test_a_stream_that_fails(ours, triton, n):
     mine, theirs = both(ours, triton, stream_over_http, "count", {"N": n, "end": "error"})
-    assert (mine["status"], mine["events"][:n]) == (theirs["status"], theirs["events"][:n])
+    assert mine == theirs
 
 
 def test_non_finite_numbers_in_json(ours, triton):
