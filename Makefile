@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KSERVE := $(VENV)/kserve
-KSERVE_PINS := tests/deployment/kserve_side/requirements.txt
+KSERVE_PINS := tests/adapters/servers/kserve/kserve_side/requirements.txt
 
 .PHONY: demo test record-peers kserve-client lint proto bench constraints
 
@@ -22,7 +22,7 @@ record-peers: $(VENV)/.dev
 		{ echo 'Set KSERVE_V2_PEERS to the folder that benchmarks/install-peers filled.'; exit 1; }
 	KSERVE_V2_RECORD=1 $(BIN)/pytest $$(find tests -name 'test_differential*.py' | sort)
 
-# KServe's own clients, for tests/deployment. Their pins clash with ours.
+# KServe's own clients, for tests/adapters/servers/kserve. Their pins clash with ours.
 kserve-client: $(KSERVE)/.done
 
 lint: $(VENV)/.dev

@@ -10,9 +10,9 @@ import grpc
 import numpy as np
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
-from grpc_wire.calls import open_channel, raw_request
+from front.grpc.calls import open_channel, raw_request
+from front.http.raw_http import Wire, post
 from harness import tensor, wait_for
-from rest.raw_http import Wire, post
 
 STATUS = {
     "INVALID_ARGUMENT": 400,

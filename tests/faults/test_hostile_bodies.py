@@ -10,8 +10,8 @@ import pytest
 
 from faults.callers import caller_of, grpc_answer, infer_path
 from faults.memory import MIB, Growth
-from grpc_wire.calls import raw_request
-from rest.raw_http import Wire, chunk, head
+from front.grpc.calls import raw_request
+from front.http.raw_http import Wire, chunk, head
 
 SUMS = infer_path("sums")
 MODEL_INFER = "/inference.GRPCInferenceService/ModelInfer"

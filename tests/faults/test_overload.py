@@ -8,8 +8,8 @@ import pytest
 
 from faults.callers import caller_of, depth
 from faults.memory import MIB, Growth
+from front.grpc.calls import open_stream, raw_request
 from gates import held
-from grpc_wire.calls import open_stream, raw_request
 from harness import wait_for
 
 every_way = pytest.mark.parametrize("over", ["rest", "fast", "aio"])

@@ -12,9 +12,9 @@ import pytest
 from faults.callers import caller_of, infer_path
 from faults.memory import MIB
 from faults.relay import stalling_relay
+from front.http.raw_http import Wire, ask, head, post
 from gates import GATED, rows
 from harness import serve, wait_for, write_model
-from rest.raw_http import Wire, ask, head, post
 
 INFER, BODY = infer_path("m"), json.dumps({"inputs": [rows(1)]}).encode()
 LARGE = """

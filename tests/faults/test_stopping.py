@@ -10,9 +10,9 @@ import pytest
 from tritonclient.grpc.service_pb2 import ServerReadyRequest
 
 from faults.callers import RestCaller, caller_of, depth, traffic, wait_for_more
+from front.http.raw_http import Wire
 from gates import GATED, held
 from harness import serve, wait_for, write_model
-from rest.raw_http import Wire
 
 both_engines = pytest.mark.parametrize("engine", ["fast", "aio"])
 

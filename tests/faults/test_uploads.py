@@ -10,9 +10,9 @@ import pytest
 from faults.callers import caller_of, grpc_answer, infer_path
 from faults.memory import MIB, Growth
 from faults.relay import stalling_relay
-from grpc_wire.calls import raw_request
+from front.grpc.calls import raw_request
+from front.http.raw_http import head
 from harness import wait_for
-from rest.raw_http import head
 
 BODY = b'{"inputs": [{"name": "x", "datatype": "INT64", "shape": [1], "data": [5]}]}'
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
-from grpc_wire.calls import failure, open_channel, raw_request
+from front.grpc.calls import failure, open_channel, raw_request
+from front.http.raw_http import Wire, ask, chunk, head, infer_body, post
 from harness import serve, write_model
 from protocol import wire_models
 from protocol.wire_models import SMALL_LIMIT
-from rest.raw_http import Wire, ask, chunk, head, infer_body, post
 
 BOMB_BYTES = 128 << 20
 on_each_route = pytest.mark.parametrize(
