@@ -13,6 +13,7 @@ from kserve_v2.system.text_files import read_text
 
 if TYPE_CHECKING:
     from kserve_v2.cli.flags import add_operations_flags, operations_options
+    from kserve_v2.engine.validation import check_value
     from kserve_v2.protocol.model_config import ModelConfig, config_from_json, config_to_json
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Step",
     "add_operations_flags",
     "check_rows",
+    "check_value",
     "config_from_json",
     "config_to_json",
     "configure_logging",
@@ -36,7 +38,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # Workers import this module too, and should pay for neither the command line nor protobuf.
+    # Workers import this module too, and should pay for no command line, protobuf or pydantic.
+    if name == "check_value":
+        return import_module("kserve_v2.engine.validation").check_value
     if name in __all__:
         module = "cli.flags" if "operations" in name else "protocol.model_config"
         return getattr(import_module(f"kserve_v2.{module}"), name)

@@ -37,6 +37,11 @@ class Unload(NamedTuple):
     number: int = 0
 
 
+class CheckSettings(NamedTuple):
+    values: dict[str, Any]
+    number: int = 0
+
+
 class NextRequest(NamedTuple):
     """Of the stream that the request with this ticket began."""
 
@@ -66,4 +71,6 @@ class UpdateMetric(NamedTuple):
     times: int
 
 
-Question: TypeAlias = Infer | IsReady | Load | Unload | NextRequest | MakeMetric | ReadMetric
+Question: TypeAlias = (
+    Infer | IsReady | Load | Unload | CheckSettings | NextRequest | MakeMetric | ReadMetric
+)

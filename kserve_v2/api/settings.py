@@ -1,11 +1,8 @@
 """A model's settings: the keys of `model.toml`."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
-
-from kserve_v2.protocol.errors import LoadError, listed, quoted, suggestion
 
 ASYNC_CONCURRENCY = 64
 
@@ -54,63 +51,11 @@ class Settings:
         return {int(level): replace(self, **own) for level, own in self.priority_queues.items()}
 
 
-_TYPES = {field.name: field.type for field in fields(Settings)}
-_MAY_BE_ZERO = ("max_batch_size", "priority_levels", "default_priority")
-_CHOICES = {
-    "isolation": ("process", "thread"),
-    "oversize": ("split", "refuse", "whole"),
-    "on_queue_timeout": ("refuse", "delay"),
-}
-_QUEUE_KEYS = ("max_queue_size", "queue_timeout_ms", "on_queue_timeout", "allow_timeout_override")
-KEYS = tuple(_TYPES)
+KEYS = tuple(field.name for field in fields(Settings))
 
 
-def check_settings(values: Mapping[str, Any], also_known: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The values in their normal form. Raises LoadError for an unknown key or a bad value."""
-    checked = {}
-    for key, value in values.items():
-        if key not in _TYPES:
-            hint = suggestion(key.lower(), KEYS + also_known)
-            raise LoadError(f"unknown key {quoted(key)}; {hint} (a model's own go under [options])")
-        if wanted := _fault(key, value):
-            raise LoadError(f"{key} must be {wanted}, got {quoted(value)}")
-        checked[key] = _normal(key, value)
-    return checked
-
-
-def _normal(key: str, value: Any) -> Any:
-    if key == "vary_headers":
-        return tuple(name.lower() for name in value)
-    if key == "priority_queues":
-        return {str(level): check_settings(own) for level, own in value.items()}
-    return tuple(value) if isinstance(value, list) else value
-
-
-def _fault(key: str, value: Any) -> str | None:
-    """What the value should have been, if it is not."""
-    kind = _TYPES[key]
-    if kind is bool:
-        return None if type(value) is bool else "true or false"
-    if kind is int:
-        least = 0 if key in _MAY_BE_ZERO else 1
-        return None if type(value) is int and value >= least else f"a whole number from {least}"
-    if kind is float:
-        valid = type(value) in (int, float) and 0 <= value < math.inf
-        return None if valid else "a number of milliseconds, from 0"
-    if key in _CHOICES:
-        return None if value in _CHOICES[key] else " or ".join(map(quoted, _CHOICES[key]))
-    if key == "priority_queues":
-        valid = isinstance(value, Mapping) and all(
-            str(level).isdecimal() and isinstance(own, Mapping) and set(own) <= set(_QUEUE_KEYS)
-            for level, own in value.items()
-        )
-        return None if valid else f"tables like [priority_queues.1], of {listed(_QUEUE_KEYS)}"
-    if key == "pad_inputs":
-        valid = isinstance(value, Mapping) and all(type(v) in (int, float) for v in value.values())
-        return None if valid else "a table of the numbers to pad with, like {input_ids = 0}"
-    is_list = isinstance(value, list | tuple)
-    if key == "preferred_batch_sizes":
-        valid = is_list and all(type(size) is int and size > 0 for size in value)
-        return None if valid else "a list of row counts, like [4, 8]"
-    valid = is_list and all(type(name) is str for name in value)
-    return None if valid else 'a list of names, like ["x-tenant"]'
+def normal_form(checked: Mapping[str, Any]) -> dict[str, Any]:
+    values = {key: tuple(v) if isinstance(v, list) else v for key, v in checked.items()}
+    if "vary_headers" in values:
+        values["vary_headers"] = tuple(name.lower() for name in values["vary_headers"])
+    return values

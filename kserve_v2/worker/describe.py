@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from kserve_v2.api.handle import Replies, ServerConnection
 from kserve_v2.api.model import Model
-from kserve_v2.api.settings import ASYNC_CONCURRENCY, KEYS, Settings, check_settings
+from kserve_v2.api.questions import CheckSettings
+from kserve_v2.api.settings import ASYNC_CONCURRENCY, KEYS, Settings, normal_form
 from kserve_v2.api.source import ModelSource
 from kserve_v2.ipc.description import Description
-from kserve_v2.protocol.errors import LoadError, quoted
+from kserve_v2.protocol.errors import LoadError, ServingError, quoted
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.outputs import conform_outputs
 from kserve_v2.protocol.specs import Signature, TensorSpec
@@ -22,7 +24,7 @@ def runs_on_a_loop(model: Model) -> bool:
     return _is(method, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 
-def describe(model: Model, source: ModelSource) -> Description:
+def describe(model: Model, source: ModelSource, server: ServerConnection) -> Description:
     """Read a loaded model's attributes. Raises LoadError if they cannot be served."""
     if not _overrides(model, "predict") and not _overrides(model, "execute"):
         raise LoadError(f"{type(model).__name__} must define predict(self, inputs, context)")
@@ -43,9 +45,9 @@ def describe(model: Model, source: ModelSource) -> Description:
             "ragged inputs, mix_parameters and http_routes need execute(self, requests)"
         )
     is_async = runs_on_a_loop(model)
-    values = {key: _plain(getattr(model, key)) for key in KEYS if hasattr(model, key)}
+    values = {key: getattr(model, key) for key in KEYS if hasattr(model, key)}
     values.pop("isolation", None)  # settled before any of the model's code ran
-    values = check_settings({**values, **source.settings})
+    values = _checked({**values, **source.settings}, server)
     if generates and not _overrides(model, "execute"):
         values["max_batch_size"] = 0
     if is_async and not values["max_batch_size"]:
@@ -79,8 +81,24 @@ def describe(model: Model, source: ModelSource) -> Description:
     )
 
 
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
+def _checked(given: Mapping[str, Any], server: ServerConnection) -> dict[str, Any]:
+    """The front process checks the settings, so that a worker needs no pydantic."""
+    values = {key: _plain(value, repr(value)) for key, value in given.items()}
+    try:
+        next(Replies(server, CheckSettings(values)))
+    except ServingError as error:
+        raise LoadError(str(error)) from None
+    return normal_form(values)
+
+
+def _plain(value: Any, otherwise: str | None = None) -> Any:
+    """What a message can carry. Any other object becomes `otherwise`, which no setting takes."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if type(value) in (bool, int, float, str, type(None)) else otherwise
 
 
 def _overrides(model: Model, name: str) -> bool:

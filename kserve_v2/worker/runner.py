@@ -83,7 +83,7 @@ class Runner:
                 self._share_threads()
                 self._invoke(self._model.load)
                 self._share_threads()
-                description = describe(self._model, source)
+                description = describe(self._model, source, self._client)
                 for batch in self._model.warm_up_calls:
                     self._warm_up(WarmUp(description, batch))
         except BaseException as error:

@@ -205,6 +205,9 @@ def test_the_server_loads_and_unloads_and_frees_its_ports():
         ({"execute": Model.execute}, "must define predict"),
         ({"inputs": {"x": "FP32"}}, "inputs must be a list"),
         ({"max_batch_size": "8"}, "max_batch_size must be a whole number"),
+        ({"instances": object()}, 'instances must be a whole number from 1, got "<object'),
+        ({"vary_headers": ["x-a", object()]}, "vary_headers must be a list of names"),
+        ({"priority_queues": {1: {"max_queue_size": 0}}}, "max_queue_size must be a whole"),
         ({"max_batch_size": 8, "inputs": [TensorSpec("x", "FP32", [4])]}, "first dimension"),
     ],
 )

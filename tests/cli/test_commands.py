@@ -52,6 +52,24 @@ def test_the_printed_command_works(tmp_path, datatype, shape):
         assert json.loads(reply.stdout)["outputs"][0]["shape"] == [1, *shape[1:]]
 
 
+def test_a_plain_worker_has_its_settings_checked_without_importing_pydantic(tmp_path):
+    source = """
+        import sys
+
+        import kserve_v2.plugins
+
+        class Modules(Model):
+            timeout_ms = np.int64(5000)
+
+            def predict(self, inputs, context):
+                return {"names": list(sys.modules)}
+    """
+    with serve(write_model(tmp_path / "modules", source, "max_queue_size = 8")) as server:
+        names = server.post("modules").data["names"]
+    assert "kserve_v2.worker.describe" in names
+    assert not [name for name in names if name.startswith("pydantic")]
+
+
 def test_flags_are_also_variables_and_the_flag_wins(tmp_path):
     file = write_model(tmp_path, ECHO.format("FP32", [1])) / "model.py"
     variables = {"KSERVE_V2_NAME": "named", "KSERVE_V2_HTTP_PORT": "no port"}

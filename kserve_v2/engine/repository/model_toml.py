@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kserve_v2.api.settings import check_settings
+from kserve_v2.api.settings import normal_form
+from kserve_v2.engine.validation import check_settings
 from kserve_v2.protocol.errors import LoadError
 from kserve_v2.system.text_files import read_text
 
@@ -31,6 +32,7 @@ def read_model_toml(folder: Path) -> ModelToml:
             raise LoadError('adapter must be a name in quotes, like "onnx"')
         if not isinstance(options, dict):
             raise LoadError("options must be a table: put its keys under a line [options]")
-        return ModelToml(adapter, check_settings(values, ("adapter", "options")), options)
+        check_settings(values, ("adapter", "options"))
+        return ModelToml(adapter, normal_form(values), options)
     except (tomllib.TOMLDecodeError, LoadError) as error:
         raise LoadError(f"{file}: {error}") from None

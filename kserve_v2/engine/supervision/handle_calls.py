@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from kserve_v2.api.questions import (
+    CheckSettings,
     Infer,
     IsReady,
     Load,
@@ -15,6 +16,7 @@ from kserve_v2.api.questions import (
     Unload,
     UpdateMetric,
 )
+from kserve_v2.engine.validation import check_settings
 from kserve_v2.ipc.frames import pack, unpack
 from kserve_v2.ipc.messages import (
     Answer,
@@ -26,7 +28,7 @@ from kserve_v2.ipc.messages import (
 )
 from kserve_v2.observability.model_metrics import ModelMetrics
 from kserve_v2.protocol.datatypes import Array
-from kserve_v2.protocol.errors import NotFound, ServingError, as_serving_error
+from kserve_v2.protocol.errors import LoadError, NotFound, ServingError, as_serving_error
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener, Parameters
 
 Send = Callable[[Message, Sequence[Array]], None]
@@ -104,6 +106,8 @@ class HandleCalls:
                 self._running[call.number] = call
                 try:
                     self._start(call, message, blobs)
+                except LoadError as error:
+                    call.on_error(ServingError(str(error)))
                 except Exception as error:
                     call.on_error(as_serving_error(error))
 
@@ -123,6 +127,9 @@ class HandleCalls:
                 call.handle = service.call(model, version, request, call, can_stream)
             case MakeMetric(series, kind, description, bounds):
                 service.model_metrics.make(self._model_name, series, kind, description, bounds)
+                call.answer(True)
+            case CheckSettings(values):
+                check_settings(values)
                 call.answer(True)
             case ReadMetric(series):
                 call.answer(service.model_metrics.read(series))

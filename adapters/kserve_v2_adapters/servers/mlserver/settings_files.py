@@ -4,11 +4,12 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from kserve_v2 import LoadError
-from kserve_v2.plugins import read_text
+from kserve_v2.plugins import check_value, read_text
 
 Values: TypeAlias = dict[str, Any]
 SERVER_FILE, MODEL_FILE = "settings.json", "model-settings.json"
@@ -36,16 +37,6 @@ PARAMETER_KEYS: dict[str, type] = {
     **dict.fromkeys(("uri", "version", "content_type", "format"), str),
     **dict.fromkeys(("environment_tarball", "environment_path"), str),
     "extra": dict,
-}
-_TRUTH = dict.fromkeys(("true", "1", "yes", "on", "t", "y"), True)
-_TRUTH |= dict.fromkeys(("false", "0", "no", "off", "f", "n"), False)
-_WANTED = {
-    int: "a whole number from 0",
-    float: "a number from 0",
-    bool: "true or false",
-    str: "text in quotes",
-    list: "a JSON list",
-    dict: "a JSON object",
 }
 
 
@@ -81,7 +72,8 @@ def model_settings(file: Path | None, variables: Mapping[str, str]) -> Values:
         for side in ("inputs", "outputs"):
             for tensor in settings.get(side, ()):
                 if not isinstance(tensor, dict) or not {"name", "datatype", "shape"} <= set(tensor):
-                    raise document.fault(side, "a list of objects with name, datatype and shape")
+                    wanted = "a list of objects with name, datatype and shape"
+                    raise LoadError(f"{document.place(side)} must be {wanted}")
     return settings | {"parameters": parameters}
 
 
@@ -98,17 +90,13 @@ class _Document:
     def values(self, known: Mapping[str, type], given: Values | None = None) -> Values:
         values = dict(self._top if given is None else given)
         for key in known.keys() & values.keys():
-            try:
-                values[key] = None if values[key] is None else _as(known[key], values[key])
-            except ValueError:
-                raise self.fault(
-                    key, f"{_WANTED[known[key]]}, not {json.dumps(values[key])}"
-                ) from None
+            if values[key] is not None:
+                values[key] = check_value(self.place(key), values[key], known[key])
         return values
 
-    def fault(self, key: str, wanted: str) -> LoadError:
+    def place(self, key: str) -> str:
         line = self._text.count("\n", 0, max(self._text.find(f'"{key}"'), 0)) + 1
-        return LoadError(f'{self._file}, line {line}: "{key}" must be {wanted}')
+        return f'{self._file}, line {line}: "{key}"'
 
 
 def _without_nulls(values: Values) -> Values:
@@ -122,23 +110,7 @@ def _from_variables(prefix: str, known: Mapping[str, type], variables: Mapping[s
         text = variables.get(name, "")
         # Platforms pass empty variables for "not set". Kubernetes adds tcp:// ones for Services.
         if text and not (kind is int and text.startswith("tcp://")):
-            try:
-                values[key] = _as(kind, json.loads(text) if kind in (list, dict) else text)
-            except ValueError:
-                raise LoadError(f"{name} must be {_WANTED[kind]}, not {text!r}") from None
+            with suppress(ValueError):  # The check refuses what is still text.
+                text = json.loads(text) if kind in (list, dict) else text
+            values[key] = check_value(name, text, kind)
     return values
-
-
-def _as(kind: type, value: Any) -> Any:
-    """As leniently as MLServer reads it: "8" is a number, and "true" is true."""
-    if kind is bool and str(value).lower() in _TRUTH:
-        return _TRUTH[str(value).lower()]
-    if kind in (int, float) and type(value) in (str, int, float):
-        number = float(value)
-        if 0 <= number < float("inf") and (kind is float or number.is_integer()):
-            return kind(number)
-    elif kind is str and type(value) is int:
-        return str(value)
-    elif type(value) is kind:
-        return value
-    raise ValueError(value)

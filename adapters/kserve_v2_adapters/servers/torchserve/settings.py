@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kserve_v2 import LoadError
-from kserve_v2.plugins import read_text
+from kserve_v2.plugins import check_value, read_text
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.servers.torchserve.archive import read_member
 
@@ -62,10 +62,7 @@ def translate(model: Path, values: Values) -> tuple[Values, list[str]]:
     """Our settings, and notes on those that have no effect."""
 
     def number(key: str, default: int) -> int:
-        value = values.get(key, default)
-        if type(value) is not int or value < 0:
-            raise LoadError(f"{model}: {key} must be a whole number from 0")
-        return value
+        return int(check_value(f"{model}: {key}", values.get(key, default), int))
 
     for key in _REFUSED:
         if values.get(key):
