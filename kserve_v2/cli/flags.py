@@ -1,19 +1,27 @@
 """Flags that are also environment variables, and those that every serving command takes."""
 
 import argparse
-import math
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import core_schema as schema
+
 from kserve_v2.engine.options import GRPC_ENGINES, Options
+from kserve_v2.engine.validation import Rule
 from kserve_v2.protocol.errors import LoadError
 from kserve_v2.system.text_files import read_text
 
-_TRUTH = {"true": True, "1": True, "yes": True, "on": True}
-_TRUTH |= {"false": False, "0": False, "no": False, "off": False}
+port = Rule("a port, from 0 to 65535", schema.int_schema(ge=0, le=65535))
+size = Rule("a number of bytes, like 67108864", schema.int_schema(gt=0))
+size_or_zero = Rule("a number of bytes, like 67108864", schema.int_schema(ge=0))
+seconds = Rule("a number of seconds, above 0", schema.float_schema(gt=0, allow_inf_nan=False))
+truth = Rule("true or false", schema.bool_schema())
+collector = Rule(
+    "an address like http://host:4318 or grpc://host:4317",
+    schema.str_schema(pattern="^(https?|grpc)://[^/]"),
+)
 
 
 def add_flag(
@@ -54,55 +62,21 @@ def _variable_of(name: str) -> str:
 
 
 class _Extend(argparse.Action):
-    """Flags add to one another, but replace the variable."""
+    """Flags add to one another, but replace the variable. argparse's "extend" would add to it."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
         so_far = getattr(namespace, self.dest)
         setattr(namespace, self.dest, [*(so_far if isinstance(so_far, list) else ()), *values])
 
 
-def port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise ValueError("a port, from 0 to 65535")
-    return int(text)
-
-
-def size(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise ValueError("a number of bytes, like 67108864")
-    return int(text)
-
-
-def size_or_zero(text: str) -> int:
-    return 0 if text == "0" else size(text)
-
-
-def seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise ValueError("a number of seconds, above 0")
-
-
-def truth(text: str) -> bool:
-    if text.lower() not in _TRUTH:
-        raise ValueError("true or false")
-    return _TRUTH[text.lower()]
-
-
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def one_of(choices: Sequence[str]) -> Callable[[str], str]:
-    def convert(text: str) -> str:
-        if text.lower() not in choices:
-            raise ValueError(f"one of {', '.join(choices)}")
-        return text.lower()
-
-    return convert
+def one_of(choices: Sequence[str]) -> Rule:
+    """argparse's own `choices` would let a variable's value through unchecked."""
+    words = schema.literal_schema(list(choices))
+    return Rule(f"one of {', '.join(choices)}", schema.str_schema(to_lower=True), words)
 
 
 def key(text: str) -> str:
@@ -115,12 +89,6 @@ def key(text: str) -> str:
 def file(text: str) -> str:
     if not text:
         raise ValueError("a file's path")
-    return text
-
-
-def collector(text: str) -> str:
-    if not re.match(r"(https?|grpc)://[^/]", text):
-        raise ValueError("an address like http://host:4318 or grpc://host:4317")
     return text
 
 
