@@ -8,6 +8,7 @@ import pytest
 from harness import FREE_PORTS, launch, run, serve, write_model
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.service import Service
+from kserve_v2.front.console.routes import add_console
 from kserve_v2.front.grpc.methods import create_methods
 from kserve_v2.front.http.app import create_app
 from operated import INFERENCE, ask, call, message, seen, write_witness
@@ -59,9 +60,11 @@ def server(request, models):
 
 
 def every_route():
+    service = Service(Options())
+    add_console(app := create_app(service), service)
     routes = {
         (method, re.sub(r"{\w+(:\w+)?}", "witness", route.path.replace("{version}", "1")))
-        for route in create_app(Service(Options())).routes
+        for route in app.routes
         for method in getattr(route, "methods", None) or ["GET"]
     }
     assert {("POST", "/v2/models/witness/infer"), ("GET", "/ui/api/server")} < routes
