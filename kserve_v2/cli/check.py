@@ -7,7 +7,7 @@ from kserve_v2.api.source import Layout
 from kserve_v2.cli import banner
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.repository.finder import Finder, Found
-from kserve_v2.engine.repository.start import find_models, first_scan
+from kserve_v2.engine.repository.first_scan import find_models, first_scan
 from kserve_v2.engine.service import Service
 
 

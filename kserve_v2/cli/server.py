@@ -15,7 +15,7 @@ import uvloop
 from kserve_v2.api.model import Model
 from kserve_v2.cli import banner
 from kserve_v2.engine.options import Options
-from kserve_v2.engine.repository.start import find_models, first_scan
+from kserve_v2.engine.repository.first_scan import find_models, first_scan
 from kserve_v2.engine.service import Service
 from kserve_v2.front.listeners import Listeners
 from kserve_v2.observability import logs

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from kserve_v2.protocol.datatypes import Datatype
-from kserve_v2.protocol.schema import message_class
+from kserve_v2.protocol.protobuf import message_class
 
 ModelConfig = message_class("inference.ModelConfig")
 

@@ -9,8 +9,8 @@ from time import monotonic
 from typing import Any
 
 from kserve_v2.api.source import Layout, ModelSource
-from kserve_v2.engine.repository.discovery import OwnLayout, check_name
 from kserve_v2.engine.repository.model_toml import ModelToml, read_model_toml
+from kserve_v2.engine.repository.own_layout import OwnLayout, check_name
 from kserve_v2.protocol.errors import LoadError, quoted
 
 _NEVER_MODELS = (".", "__pycache__", "lost+found")

@@ -19,7 +19,7 @@ from kserve_v2.protocol.messages import (
     InferResponse,
     Parameters,
 )
-from kserve_v2.protocol.schema import INFERENCE, message_classes
+from kserve_v2.protocol.protobuf import INFERENCE, message_classes
 from kserve_v2.protocol.tensors import (
     MAX_TENSORS,
     bad_input,

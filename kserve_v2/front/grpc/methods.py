@@ -16,7 +16,7 @@ from kserve_v2.front.grpc.inference import model_infer, parse, start_infer
 from kserve_v2.front.grpc.streaming import model_stream_infer
 from kserve_v2.observability.route_metrics import RouteMetrics
 from kserve_v2.protocol.errors import InvalidRequest, NotFound, ServingError, Unsupported, quoted
-from kserve_v2.protocol.schema import HEALTH, INFERENCE, POOL, message_class, message_classes
+from kserve_v2.protocol.protobuf import HEALTH, INFERENCE, POOL, message_class, message_classes
 
 _WATCH_INTERVAL = 0.25
 _SIDES = ("inputs", "outputs")

@@ -14,8 +14,8 @@ from kserve_v2.front.grpc.inference import GrpcCaller
 from kserve_v2.observability.failures import report_failure
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.protocol.protobuf import INFERENCE, message_classes
 from kserve_v2.protocol.schedule import WANTS_END_MARK
-from kserve_v2.protocol.schema import INFERENCE, message_classes
 
 _, StreamResponse = message_classes(INFERENCE, "ModelStreamInfer")
 # Past this many unanswered requests the stream is not read, which holds its sender back.

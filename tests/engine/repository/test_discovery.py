@@ -2,7 +2,7 @@ import pytest
 
 from kserve_v2 import LoadError
 from kserve_v2.engine.options import Options
-from kserve_v2.engine.repository.start import find_models
+from kserve_v2.engine.repository.first_scan import find_models
 
 
 def found(root, files, at="", name=None):

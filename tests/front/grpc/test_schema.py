@@ -10,7 +10,7 @@ from grpc_health.v1 import health_pb2
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from harness import ROOT
-from kserve_v2.protocol.schema import POOL
+from kserve_v2.protocol.protobuf import POOL
 
 
 def facts(file):

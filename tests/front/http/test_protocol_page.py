@@ -13,7 +13,7 @@ from kserve_v2.front.grpc.streaming import MAX_OPEN_REQUESTS
 from kserve_v2.front.http.connection import MAX_HEAD_BYTES, MIN_BYTES_A_SECOND
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.errors import GRPC_CODE_BY_STATUS
-from kserve_v2.protocol.schema import INFERENCE
+from kserve_v2.protocol.protobuf import INFERENCE
 from kserve_v2.protocol.tensors import MAX_BYTES_ELEMENTS, MAX_EMPTY_EXTENT, MAX_RANK, MAX_TENSORS
 
 PAGE = (ROOT / "docs/reference/protocol.md").read_text()

@@ -8,8 +8,8 @@ from pathlib import Path
 from kserve_v2.api.model import Model
 from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.options import CONTROL_MODES, Options
-from kserve_v2.engine.repository.discovery import ONLY_VERSION, check_name
 from kserve_v2.engine.repository.finder import Finder, Found
+from kserve_v2.engine.repository.own_layout import ONLY_VERSION, check_name
 from kserve_v2.engine.repository.remote_finder import RemoteFinder
 from kserve_v2.engine.storage.urls import is_url
 from kserve_v2.protocol.errors import LoadError, listed
