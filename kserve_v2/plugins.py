@@ -14,6 +14,7 @@ from kserve_v2.system.text_files import read_text
 if TYPE_CHECKING:
     from kserve_v2.cli.flags import add_operations_flags, operations_options
     from kserve_v2.engine.validation import check_value
+    from kserve_v2.protocol.forms import read_multipart, read_urlencoded
     from kserve_v2.protocol.model_config import ModelConfig, config_from_json, config_to_json
 
 __all__ = [
@@ -33,15 +34,21 @@ __all__ = [
     "narrow_floats",
     "narrow_integers",
     "operations_options",
+    "read_multipart",
     "read_text",
+    "read_urlencoded",
 ]
+# Workers import this module too, and should pay only for what they use.
+_IMPORTED_ON_USE = {
+    "cli.flags": ("add_operations_flags", "operations_options"),
+    "engine.validation": ("check_value",),
+    "protocol.forms": ("read_multipart", "read_urlencoded"),
+    "protocol.model_config": ("ModelConfig", "config_from_json", "config_to_json"),
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Workers import this module too, and should pay for no command line, protobuf or pydantic.
-    if name == "check_value":
-        return import_module("kserve_v2.engine.validation").check_value
-    if name in __all__:
-        module = "cli.flags" if "operations" in name else "protocol.model_config"
-        return getattr(import_module(f"kserve_v2.{module}"), name)
+    for module, names in _IMPORTED_ON_USE.items():
+        if name in names:
+            return getattr(import_module(f"kserve_v2.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

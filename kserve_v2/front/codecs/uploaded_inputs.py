@@ -6,11 +6,11 @@ from typing import Any
 
 from kserve_v2.front.codecs.csv_inputs import from_csv
 from kserve_v2.front.codecs.csv_table import decode_text
-from kserve_v2.front.codecs.forms import Fields, media_type, read_multipart, read_urlencoded
 from kserve_v2.front.codecs.json_text import parse_document
 from kserve_v2.front.codecs.plain_inputs import fitted, from_columns, from_rows, is_record
 from kserve_v2.protocol.datatypes import Datatype, object_array
 from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
+from kserve_v2.protocol.forms import FormField, media_type, read_multipart, read_urlencoded
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.specs import Signature, TensorSpec
 from kserve_v2.protocol.tensors import bad_input
@@ -28,12 +28,12 @@ def from_body(body: bytes, content_type: str, signature: Signature) -> Tensors:
     kind, options = media_type(content_type)
     only = _only_bytes_input(signature)
     if kind == "multipart/form-data":
-        return _from_fields(read_multipart(body, options.get("boundary", "")), signature)
+        return _from_fields(read_multipart(body, content_type), signature)
     if kind == "application/json" or kind.endswith("+json"):
         return _from_json(body, signature)
     if kind == _FORM and (first := _FIRST_FIELD.match(body)):
-        (name,) = read_urlencoded(first[0])
-        if name in signature.inputs_by_name:
+        (field,) = read_urlencoded(first[0])
+        if field.name in signature.inputs_by_name:
             return _from_fields(read_urlencoded(body), signature)
     if kind in _VAGUE and _JSON_START.match(body):
         if only is None:
@@ -55,7 +55,7 @@ def from_body(body: bytes, content_type: str, signature: Signature) -> Tensors:
             f"a body of type {quoted(kind)} fills one BYTES input, but the model takes "
             f"{listed(signature.inputs_by_name)}; send form fields, JSON or CSV"
         )
-    return _from_fields({only.name if only else "body": [body]}, signature)
+    return _from_fields([FormField(only.name if only else "body", body)], signature)
 
 
 def _only_bytes_input(signature: Signature) -> TensorSpec | None:
@@ -70,9 +70,12 @@ def _from_json(body: bytes, signature: Signature) -> Tensors:
     return from_rows(document if type(document) is list else [document], signature, loosely=True)
 
 
-def _from_fields(fields: Fields, signature: Signature) -> Tensors:
+def _from_fields(form: list[FormField], signature: Signature) -> Tensors:
     """A field that is given several times gives several rows."""
     specs = signature.inputs_by_name
+    fields: dict[str, list[bytes]] = {}
+    for field in form:
+        fields.setdefault(field.name, []).append(field.content)
     if len(fields) == 1 and specs and fields.keys().isdisjoint(specs):
         (values,) = fields.values()  # Its name cannot matter: there is one place for it.
         if only := _only_bytes_input(signature):
