@@ -1,6 +1,5 @@
 """Finds the table in a CSV file as a spreadsheet saves it: its encoding, separator and header."""
 
-import codecs
 import csv
 import io
 import re
@@ -13,6 +12,8 @@ from typing import NamedTuple
 
 from kserve_v2.front.codecs.json_text import MAX_VALUES
 from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
+from kserve_v2.protocol.forms import media_type
+from kserve_v2.system.text_files import decode
 
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED = 100
@@ -36,22 +37,15 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def decode_text(body: bytes, charset: str) -> str:
+def decode_text(body: bytes, content_type: str) -> str:
     if body.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InvalidRequest("this is a workbook, not a CSV file; save it as CSV")
-    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        choices = ["utf-16"]
-    elif body[:64].count(b"\0") > len(body[:64]) // 4:
-        choices = ["utf-16-be" if body[0] == 0 else "utf-16-le"]
-    else:
-        # A spreadsheet on Windows saves in its own code page, and says nothing.
-        choices = ["utf-8-sig", "cp1252"] if charset in ("", "utf-8") else [charset]
-    for choice in choices:
-        try:
-            return body.decode(choice)
-        except (UnicodeError, LookupError, ValueError):
-            continue
-    raise InvalidRequest(f"the file is not {quoted(choices[0])} text; save it as CSV in UTF-8")
+    charset = media_type(content_type)[1].get("charset", "").lower()
+    try:
+        return decode(body, charset)
+    except (LookupError, ValueError):
+        fix = "save it as CSV in UTF-8" + (", or correct the charset" if charset else "")
+        raise InvalidRequest(f"the file is not {quoted(charset or 'utf-8')} text; {fix}") from None
 
 
 def named_table(text: str, needed: Sequence[str]) -> Table:

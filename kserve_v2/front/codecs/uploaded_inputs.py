@@ -25,7 +25,7 @@ _FIRST_FIELD = re.compile(rb"[^=&\r\n]{1,256}(?==)")
 
 
 def from_body(body: bytes, content_type: str, signature: Signature) -> Tensors:
-    kind, options = media_type(content_type)
+    kind, _ = media_type(content_type)
     only = _only_bytes_input(signature)
     if kind == "multipart/form-data":
         return _from_fields(read_multipart(body, content_type), signature)
@@ -45,7 +45,7 @@ def from_body(body: bytes, content_type: str, signature: Signature) -> Tensors:
                 return _from_json(body, signature)
     if kind in _CSV or (kind in _VAGUE and only is None and signature.inputs):
         try:
-            return from_csv(decode_text(body, options.get("charset", "").lower()), signature)
+            return from_csv(decode_text(body, content_type), signature)
         except InvalidRequest:
             # A model that takes files may want this one whole. One that takes text does not.
             if only is None or only.text or not signature.check_inputs:
@@ -83,7 +83,7 @@ def _from_fields(form: list[FormField], signature: Signature) -> Tensors:
         elif len(values) == 1 and _JSON_START.match(values[0]):
             return _from_json(values[0], signature)
         elif len(values) == 1 and _TWO_LINES.match(values[0]):
-            return from_csv(decode_text(values[0], ""), signature)
+            return from_csv(decode_text(values[0], form[0].content_type), signature)
     inputs = {}
     for name, values in fields.items():
         spec = specs.get(name)

@@ -80,6 +80,8 @@ def test_json_is_an_object_or_records(easy):
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r").encode("cp1252"),
         "city\tunit_price\tcount\r\nKöln\t1234.5\t2000\r\na,b\t0.25\t3".encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        CLEAN.encode("utf-16-be"),
         "Count;Unit Price;CITY\n2.000;1.234,5;Köln\n3;0,25;a,b\n",
         "sep=|\ncity|unit_price|count\nKöln|1 234,50 €|2000,0\na,b|,25|3\n",
         'Prices, 2026,,\n,,\n,city,unit_price,count,note,\n0,Köln,"1,234.50","2,000"\n'
@@ -90,6 +92,35 @@ def test_json_is_an_object_or_records(easy):
 )
 def test_a_spreadsheets_file_reads_as_the_clean_one(easy, file):
     assert post(easy, "table", file, "text/csv").json == post(easy, "table", file).json == TABLE
+
+
+@pytest.mark.parametrize("in_a_form", [False, True])
+def test_a_declared_charset_wins_over_a_guess(easy, in_a_form):
+    def send(encoding, charset):
+        body, kind = CLEAN.encode(encoding), f"text/csv; charset={charset}"
+        if in_a_form:
+            head = 'Content-Disposition: form-data; name="f"; filename="f.csv"'
+            body = f"--b\r\n{head}\r\nContent-Type: {kind}\r\n\r\n".encode() + body + b"\r\n--b--"
+            kind = "multipart/form-data; boundary=b"
+        return post(easy, "table", body, kind)
+
+    assert send("cp850", "IBM850").json == send("utf-8", "UTF-8").json == TABLE
+    assert send("utf-16", "utf-8").json == send("utf-8-sig", "latin-1").json == TABLE  # by the mark
+    for charset in ("utf-8", "no-such-charset"):
+        reply = send("cp1252", charset)
+        assert (reply.status, f'not "{charset}" text' in reply.error) == (400, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("city", ["€", "½", "É", "°C"])
+def test_a_short_file_keeps_its_letters(easy, encoding, city):
+    file = f"city,unit_price,count\n{city},1,2".encode(encoding)
+    assert post(easy, "table", file, "text/csv").json["city"] == [city]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_declared_utf_16_may_have_either_byte_order(easy, encoding):
+    assert post(easy, "table", CLEAN.encode(encoding), "text/csv; charset=utf-16").json == TABLE
 
 
 @pytest.mark.parametrize(
