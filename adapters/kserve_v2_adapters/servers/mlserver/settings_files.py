@@ -2,11 +2,13 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
+from io import StringIO
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from dotenv import dotenv_values
 
 from kserve_v2 import LoadError
 from kserve_v2.plugins import check_value, read_text
@@ -42,15 +44,9 @@ PARAMETER_KEYS: dict[str, type] = {
 
 def environment() -> dict[str, str]:
     """The variables by upper-case name, over those of a `.env` in the working directory."""
-    lines = read_text(Path(".env")).split("\n") if Path(".env").is_file() else []
-    found = (re.fullmatch(r"\s*(?:export\s+)?(\w+)\s*=\s*(.*?)\s*", line) for line in lines)
-    from_file = {match[1]: _unquoted(match[2]) for match in found if match}
-    return {name.upper(): value for name, value in (from_file | dict(os.environ)).items()}
-
-
-def _unquoted(value: str) -> str:
-    quoted = re.match(r"""(["'])(.*)\1\s*(#.*)?$""", value)
-    return quoted[2] if quoted else re.sub(r"\s+#.*", "", value)
+    text = read_text(Path(".env")) if Path(".env").is_file() else ""
+    variables = dotenv_values(stream=StringIO(text), interpolate=False) | dict(os.environ)
+    return {name.upper(): value for name, value in variables.items() if value is not None}
 
 
 def server_settings(folder: Path, variables: Mapping[str, str]) -> Values:

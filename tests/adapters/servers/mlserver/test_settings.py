@@ -9,6 +9,7 @@ import pytest
 from harness import launch, run, tensor
 from kserve_v2.engine.repository.finder import Finder
 from kserve_v2_adapters.servers.mlserver.layout import MLServerLayout
+from kserve_v2_adapters.servers.mlserver.settings_files import environment
 
 RUNTIME = """
 from mlserver import MLModel
@@ -35,6 +36,28 @@ def write(folder, settings=None, **more):
 
 def scan(root, **variables):
     return Finder([root], None, MLServerLayout(variables) if variables else None).scan()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_dot_env_file_stands_behind_the_variables(tmp_path, monkeypatch, caplog, encoding):
+    lines = [
+        "export mlserver_model_name = Köln  # a note",
+        """MLSERVER_MODEL_EXTRA='{"a": "#1"}'""",
+        'MLSERVER_MODEL_URI="${HOME}/a b"',
+        "MLSERVER_HTTP_PORT=1",
+        "MLSERVER_DEBUG",
+        "not a setting",
+    ]
+    (tmp_path / ".env").write_bytes("\r\n".join(lines).encode(encoding))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLSERVER_HTTP_PORT", "2")
+    assert {name: value for name, value in environment().items() if "MLSERVER_" in name} == {
+        "MLSERVER_MODEL_NAME": "Köln",
+        "MLSERVER_MODEL_EXTRA": '{"a": "#1"}',
+        "MLSERVER_MODEL_URI": "${HOME}/a b",
+        "MLSERVER_HTTP_PORT": "2",
+    }
+    assert "line 6" in caplog.text
 
 
 def test_files_at_any_depth_are_versions_of_the_models_that_they_name(tmp_path):
