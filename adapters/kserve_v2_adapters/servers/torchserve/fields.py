@@ -36,7 +36,9 @@ def from_body(body: bytes, content_type: str) -> Fields:
     if kind == "multipart/form-data":
         # TorchServe keeps the type of a file, but not of a plain field.
         return {
-            field.name: Field(field.content, media_type(field.content_type) if field.is_file else "")
+            field.name: Field(
+                field.content, media_type(field.content_type) if field.is_file else ""
+            )
             for field in read_multipart(body, content_type)
         }
     # curl gives this type to any body, so it is believed only of one that starts as a form does.
