@@ -16,6 +16,7 @@ from kserve_v2.engine.repository.control import Control
 from kserve_v2.engine.repository.finder import Finder
 from kserve_v2.engine.repository.loader import Loader
 from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.engine.unsent_replies import UnsentReplies
 from kserve_v2.engine.uploads import Uploads
 from kserve_v2.observability import logs
 from kserve_v2.observability.model_metrics import ModelMetrics
@@ -65,6 +66,7 @@ class Service:
         has_keys = options.api_key or options.control_key
         self.access = Access(options.api_key, options.control_key) if has_keys else None
         self.uploads = Uploads(max(options.max_upload_bytes, options.max_request_bytes))
+        self.unsent = UnsentReplies()
         self.tracing = start_tracing(options.otlp_endpoint)
         self.catalog = Catalog()
         self.model_metrics = ModelMetrics()
