@@ -15,6 +15,7 @@ from tritonclient.grpc import service_pb2
 from tritonclient.utils import np_to_triton_dtype
 
 GRPC_METHOD = "/inference.GRPCInferenceService/ModelInfer"
+JSON = {"Content-Type": "application/json"}
 JSON_LENGTH = "Inference-Header-Content-Length"
 
 
@@ -28,10 +29,12 @@ class Call:
     body: bytes
     headers: dict[str, str]
     is_grpc: bool = False
+    route: str = "/v2/models/{}/infer"
+    varies: bool = False  # under load, each request has its own values, id and header
 
     @property
     def path(self) -> str:
-        return GRPC_METHOD if self.is_grpc else f"/v2/models/{self.model}/infer"
+        return GRPC_METHOD if self.is_grpc else self.route.format(self.model)
 
     def url(self, server: Started) -> str:
         port = server.grpc_port if self.is_grpc else server.http_port
@@ -45,18 +48,26 @@ class Reply:
     seconds: float
 
 
-def encode(model: str, inputs: dict[str, np.ndarray], wire: str) -> Call:
-    """`wire` is json, binary, grpc (raw contents) or grpc-typed (FP32 only)."""
+def encode(model: str, inputs: dict[str, np.ndarray], wire: str, output: str = "") -> Call:
+    """`wire` is json, json-varied, v1, binary, grpc (raw contents) or grpc-typed (FP32 only).
+
+    JSON can ask for one `output` by name.
+    """
+    if wire == "v1":
+        (x,) = inputs.values()
+        body = json.dumps({"instances": x.tolist()}).encode()
+        return Call(model, body, JSON, route="/v1/models/{}:predict")
     tensors = [
         {"name": name, "datatype": np_to_triton_dtype(x.dtype), "shape": list(x.shape)}
         for name, x in inputs.items()
     ]
     arrays = list(inputs.values())
-    if wire == "json":
+    if wire in ("json", "json-varied"):
         for tensor, x in zip(tensors, arrays, strict=True):
             tensor["data"] = x.ravel().tolist()
-        body = json.dumps({"inputs": tensors}).encode()
-        return Call(model, body, {"Content-Type": "application/json"})
+        wanted = {"outputs": [{"name": output}]} if output else {}
+        body = json.dumps({"inputs": tensors} | wanted).encode()
+        return Call(model, body, JSON, varies=wire == "json-varied")
     if wire == "binary":
         parts = [_raw(x) for x in arrays]
         for tensor, part in zip(tensors, parts, strict=True):
@@ -105,7 +116,14 @@ def _send_http(server: Started, call: Call) -> Reply:
     split = int(reply.headers.get(JSON_LENGTH, len(body)))
     if split < len(body):
         return Reply(np.frombuffer(body[split:], "<f4"), len(body), seconds)
-    return Reply(np.ravel(json.loads(body)["outputs"][0]["data"]), len(body), seconds)
+    answer = json.loads(body)
+    if call.route.startswith("/v1/"):
+        answer = answer["predictions"]
+    elif call.route.startswith("/v2/"):
+        answer = answer["outputs"][0]["data"]
+    elif isinstance(answer, dict):
+        (answer,) = answer.values()
+    return Reply(np.ravel(answer), len(body), seconds)
 
 
 def _send_grpc(server: Started, call: Call) -> Reply:

@@ -5,7 +5,7 @@ import json
 from html import escape
 from pathlib import Path
 
-from options import OURS, SERVERS
+from options import BASELINE, OURS, SERVERS
 from tables import Record, distinct, matching, median
 from throughput import MAIN
 
@@ -30,7 +30,7 @@ def bar(top: int, server: str, rate: float | None, fastest: float, missing: str)
 
 def draw(records: list[Record]) -> str:
     title = "Requests a second on one core. Each workload has its own scale."
-    servers = [each["server"] for each in distinct(records, "server")]
+    servers = [each["server"] for each in distinct(records, "server") if each["server"] != BASELINE]
     parts, top = [text(8, 16, title, 'font-size="13"')], 20
     for name, row in MAIN.items():
         if not (own := matching(records, row=name)):

@@ -6,15 +6,29 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from models.functions import FUNCTIONS
-from options import OURS, Options
+from models.functions import FUNCTIONS, fitted_forest
+from options import BASELINE, OURS, PEERS, Options
 from servers import Started, command_for, free_ports, port_flags, started
 
 HERE = Path(__file__).resolve().parent
 MODELS = HERE / "models"
-OURS_AS_TRITON = "kserve-v2 tritonserver"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    server: str
+    model: str
+    layout: str = "python"  # of the model's folder on kserve-v2: python, triton or joblib
+    batching: bool = True  # Triton's dynamic batcher, which only costs a caller who is alone
+
+
+def our_command(server: str, options: Options, *arguments: str) -> list[str]:
+    if server == BASELINE:  # PYTHONPATH could lead it, or its workers, to this checkout.
+        return ["env", "-u", "PYTHONPATH", str(options.baseline), "-m", "kserve_v2", *arguments]
+    return [sys.executable, "-m", "kserve_v2", *arguments, *options.flags]
 
 
 def write_code(source: str, folder: Path) -> None:
@@ -25,6 +39,14 @@ def write_code(source: str, folder: Path) -> None:
 
 def write_ours(root: Path, model: str) -> list[str]:
     write_code("on_kserve_v2.py", root / model)
+    return [model]
+
+
+def write_joblib(root: Path, model: str) -> list[str]:
+    import joblib
+
+    (root / model).mkdir()
+    joblib.dump(fitted_forest(), root / model / "model.joblib")
     return [model]
 
 
@@ -68,18 +90,18 @@ def write_mlserver(root: Path, model: str, ports: list[int]) -> list[str]:
 
 
 @contextmanager
-def serving(server: str, model: str, options: Options, batching: bool = True) -> Iterator[Started]:
-    """`batching` is Triton's dynamic batcher, which only costs a caller who is alone."""
+def serving(deployment: Deployment, options: Options) -> Iterator[Started]:
+    server, model, batching = deployment.server, deployment.model, deployment.batching
     with tempfile.TemporaryDirectory() as scratch:
         root, ports, peers = Path(scratch), free_ports(3), options.peers
-        if server == OURS:
-            names = write_ours(root, model)
-            command = [*command_for(OURS, peers, root, ports), *options.flags]
-        elif server == OURS_AS_TRITON:
+        if server not in PEERS and deployment.layout == "triton":
             names = write_triton(root, model, batching)
-            command = [sys.executable, "-m", "kserve_v2", "tritonserver"]
-            command += [f"--model-repository={root}", *port_flags(ports), *options.flags]
-            command += [f"--{kind}-address=127.0.0.1" for kind in ("http", "grpc", "metrics")]
+            flags = [f"--model-repository={root}", *port_flags(ports)]
+            flags += [f"--{kind}-address=127.0.0.1" for kind in ("http", "grpc", "metrics")]
+            command = our_command(server, options, "tritonserver", *flags)
+        elif server not in PEERS:
+            names = (write_joblib if deployment.layout == "joblib" else write_ours)(root, model)
+            command = our_command(server, options, "serve", scratch, *port_flags(ports))
         elif server == "triton":
             names = write_triton(root, model, batching)
             command = command_for(server, peers, root, ports)
@@ -98,11 +120,13 @@ def serving(server: str, model: str, options: Options, batching: bool = True) ->
 
 
 @contextmanager
-def serving_ours(write: Callable[[Path], list[str]], options: Options) -> Iterator[Started]:
+def serving_ours(
+    write: Callable[[Path], list[str]], options: Options, server: str = OURS
+) -> Iterator[Started]:
     """`write` fills a repository and returns its models' names."""
     with tempfile.TemporaryDirectory() as scratch:
         root, ports = Path(scratch), free_ports(3)
         names = write(root)
-        command = [*command_for(OURS, options.peers, root, ports), *options.flags]
+        command = our_command(server, options, "serve", scratch, *port_flags(ports))
         with started(command, ports, names, root) as running:
             yield running

@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 from calls import Call, Failed, check, encode
-from deployments import serving
+from deployments import Deployment, serving
 from memory import Gauge
 from models.functions import FUNCTIONS
 from options import OURS, Options
@@ -45,7 +45,7 @@ def run(names: list[str], options: Options) -> Iterator[Record]:
         call, expected = request_of(megabytes, wire)
         for turn in range(options.rounds):
             # A new server each time: memory kept from one request would hide the next one's peak.
-            with serving(OURS, "large", options) as running:
+            with serving(Deployment(OURS, "large"), options) as running:
                 try:
                     check(running, *request_of(0.001, wire))
                     figures = _measure(running, call, expected, repeats=max(2, 20 // megabytes))

@@ -1,9 +1,12 @@
-"""Runs h2load on the other core."""
+"""Runs h2load, or wrk for requests that all differ, on the other core."""
 
+import os
 import re
+import signal
 import struct
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,35 +66,70 @@ def read_load(summary: str, log: str, bytes_each: int) -> Load:
     return Load(len(starts), float(len(starts) / seconds), p50, p99)
 
 
-def measure(
-    server: Started, variants: list[Call], expected: np.ndarray, connections: int, seconds: float
-) -> dict[str, float | str]:
-    """Warms up every variant of a model, and measures the fastest between two checks."""
+def wrk(server: Started, call: Call, connections: int, seconds: float) -> Load:
+    script, first_id = Path(__file__).with_name("varied.lua"), time.time_ns() // 1000
+    command = ["taskset", "-c", str(LOAD_CORE), "wrk", "-t1", f"-c{connections}", f"-s{script}"]
+    command += [f"-d{seconds + 60:.0f}s", "--timeout=60s", call.url(server), "--", str(first_id)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        time.sleep(seconds)
+        process.send_signal(signal.SIGINT)  # Its own timer counts whole seconds only.
+        summary = process.communicate()[0]
+    if process.returncode:
+        raise Failed(f"wrk ended with status {process.returncode}")
+    requests, failed, micros, p50, p99 = map(int, summary.splitlines()[-1].split())
+    if failed:
+        raise Failed(f"{failed} requests failed under load")
+    return Load(requests, requests / micros * 1e6, p50 / 1000, p99 / 1000)
+
+
+@dataclass(frozen=True)
+class Workload:
+    call: Call
+    expected: np.ndarray
+    reply_bytes: int
+    connections: int
+
+    def run(self, server: Started, seconds: float) -> Load:
+        if self.call.varies:
+            return wrk(server, self.call, self.connections, seconds)
+        return h2load(server, self.call, self.reply_bytes, self.connections, seconds)
+
+
+def warm_up(
+    server: Started, variants: list[Call], expected: np.ndarray, connections: int
+) -> tuple[Workload, float]:
+    """Tries every variant of a model. Returns the fastest, and the least time to measure it for."""
     trials = []
     for call in variants:
-        size = check(server, call, expected).body_bytes
-        warm_up = h2load(server, call, size, connections, WARM_UP_SECONDS)
-        check(server, call, expected)  # also waits out the requests that h2load left behind
-        trials.append((warm_up.per_second, call, size))
-    rate, call, size = max(trials, key=lambda trial: trial[0])
+        workload = Workload(call, expected, check(server, call, expected).body_bytes, connections)
+        trials.append((workload.run(server, WARM_UP_SECONDS).per_second, workload))
+        check(server, call, expected)  # also waits out the requests that the load left behind
+    rate, workload = max(trials, key=lambda trial: trial[0])
     # A very slow server gets longer, so that its rate rests on more than a few replies.
-    seconds = max(seconds, ENOUGH_REPLIES / max(rate, 4))
+    return workload, ENOUGH_REPLIES / max(rate, 4)
+
+
+def measure(server: Started, workload: Workload, seconds: float) -> dict[str, float | str]:
+    """Between two checks of the answer."""
+    call, expected = workload.call, workload.expected
+    check(server, call, expected)
     attempts = []
     for _ in range(MOST_ATTEMPTS):
         cpu, stolen = server.cpu_seconds(), psutil.cpu_times().steal
-        load = h2load(server, call, size, connections, seconds)
+        own = sum(os.times()[2:4])
+        load = workload.run(server, seconds)
+        own = sum(os.times()[2:4]) - own
         stolen = (psutil.cpu_times().steal - stolen) / seconds
-        attempts.append((stolen, load, server.cpu_seconds() - cpu))
+        attempts.append((stolen, load, server.cpu_seconds() - cpu, own))
         check(server, call, expected)
         if stolen <= QUIET_HOST:
             break
-    stolen, load, cpu = min(attempts, key=lambda attempt: attempt[0])
+    stolen, load, cpu, own = min(attempts, key=lambda attempt: attempt[0])
     if not load.requests:
         raise Failed(f"no reply in {seconds} s")
     return vars(load) | {
         "model": call.model,
         "stolen": stolen,
         "cpu_us": cpu / load.requests * 1e6,
-        "memory_mb": server.megabytes(),
-        "ready_s": server.seconds_to_ready,
+        "client_cpu_us": own / load.requests * 1e6,
     }

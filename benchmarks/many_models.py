@@ -9,7 +9,7 @@ from pathlib import Path
 
 from calls import Failed
 from deployments import MODELS, serving_ours, write_ours
-from load import measure
+from load import measure, warm_up
 from options import OURS, Options
 from tables import Record, distinct, median, table
 from throughput import call_for, sample
@@ -30,9 +30,10 @@ def run(names: list[str], options: Options) -> Iterator[Record]:
     # Together and in short turns, as the machine drifts by more than the effect.
     with ExitStack() as stack:
         servers = {n: stack.enter_context(serving_ours(w, options)) for n, w in writers.items()}
+        workloads = {n: warm_up(each, [call], expected, 32)[0] for n, each in servers.items()}
         for turn, name in product(range(options.rounds * TURNS_A_ROUND), servers):
             try:
-                load = measure(servers[name], [call], expected, 32, options.seconds / 4)
+                load = measure(servers[name], workloads[name], options.seconds / 4)
                 figures = {"per_second": load["per_second"]}
             except Failed as error:
                 figures = {"error": str(error)}

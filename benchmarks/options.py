@@ -4,8 +4,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-OURS = "kserve-v2"
-SERVERS = {OURS: "kserve-v2", "triton": "Triton", "mlserver": "MLServer", "kserve": "KServe"}
+OURS, BASELINE = "kserve-v2", "baseline"
+PEERS = {"triton": "Triton", "mlserver": "MLServer", "kserve": "KServe"}
+SERVERS = {OURS: "kserve-v2", BASELINE: "Baseline"} | PEERS
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Options:
     rounds: int
     seconds: float
     flags: list[str]  # for our server
+    baseline: Path | None = None  # the Python of another install of kserve-v2
 
 
 def progress(message: str) -> None:

@@ -4,6 +4,8 @@ import argparse
 import json
 import os
 import shlex
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -11,12 +13,13 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import csv_tables
 import embeddings
 import growth
 import latency
 import many_models
 import throughput
-from options import SERVERS, Options, progress
+from options import BASELINE, OURS, PEERS, SERVERS, Options, progress
 from servers import LOAD_CORE, NO_TELEMETRY
 from tables import Record, cell
 
@@ -35,6 +38,7 @@ SECTIONS = {
     "inputs": Section("Typed contents and strings", throughput.INPUTS, *_THROUGHPUT),
     "outputs": Section("Large outputs", throughput.OUTPUTS, *_THROUGHPUT),
     "layout": Section("The same Triton model on both", throughput.TRITON_LAYOUT, *_THROUGHPUT),
+    "tables": Section("CSV beside JSON", csv_tables.ROWS, csv_tables.run, csv_tables.report),
     "embeddings": Section("MiniLM embeddings", embeddings.ROWS, embeddings.run, embeddings.report),
     "latency": Section("The forest under Poisson load", latency.ROWS, latency.run, latency.report),
     "growth": Section("Large requests", growth.ROWS, growth.run, growth.report),
@@ -53,15 +57,32 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--peers", type=Path, default=Path.home() / ".cache/kserve-v2/peers", metavar="DIR")
     add("--only", action="append", choices=names, metavar="NAME", help="a section or row; repeat")
-    add("--servers", default=",".join(SERVERS), help="default: %(default)s")
+    add("--servers", default=",".join([OURS, *PEERS]), help="default: %(default)s")
+    add("--baseline", type=Path, metavar="PYTHON", help="of another install of kserve-v2")
     add("--rounds", type=int, default=3, help="default: %(default)s")
     add("--seconds", type=float, default=2, help="of one measurement; default: %(default)s")
     add("--flags", default="", help="more flags for kserve-v2: --flags='--log-level warning'")
     add("--json", type=Path, metavar="FILE", help="where to write every measurement")
     arguments = parser.parse_args()
-    if unknown := set(arguments.servers.split(",")) - set(SERVERS):
+    if unknown := set(arguments.servers.split(",")) - {OURS, *PEERS}:
         parser.error(f"unknown servers: {', '.join(sorted(unknown))}")
+    if arguments.baseline:
+        # Not resolved: a virtual environment's Python is a link to the one outside it.
+        arguments.baseline = arguments.baseline.absolute()
+        theirs = packages_of("env", "-u", "PYTHONPATH", arguments.baseline)
+        if shared := theirs & packages_of(sys.executable):
+            parser.error(f"the baseline runs this checkout's {min(shared)}; install it apart")
+        progress(f"The baseline runs {' and '.join(sorted(theirs))}")
+    for tool, only in (("h2load", set(names)), ("wrk", {"main", "small-varied"})):
+        if only.intersection(arguments.only or SECTIONS) and not shutil.which(tool):
+            parser.error(f"{tool} is needed; Debian's packages are nghttp2-client and wrk")
     return arguments
+
+
+def packages_of(*python: str | Path) -> set[str]:
+    code = "import kserve_v2 as a, kserve_v2_adapters as b\n"
+    code += "for each in a, b: print(*each.__path__)"
+    return set(subprocess.check_output([*python, "-P", "-c", code], text=True).splitlines())
 
 
 def describe(record: Record) -> str:
@@ -70,16 +91,20 @@ def describe(record: Record) -> str:
 
 def main() -> None:
     arguments = parse()
+    chosen = [*arguments.servers.split(","), BASELINE if arguments.baseline else None]
     options = Options(
         arguments.peers.resolve(),
-        arguments.servers.split(","),
+        [each for each in SERVERS if each in chosen],
         arguments.rounds,
         arguments.seconds,
         shlex.split(arguments.flags),
+        arguments.baseline,
     )
-    if options.servers != ["kserve-v2"]:
+    if PEERS.keys() & options.servers:
         installer = Path(__file__).with_name("install-peers")
         subprocess.run([installer, options.peers], check=True, stdout=sys.stderr)
+    # Paused servers would otherwise stay behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.update(NO_TELEMETRY)
     os.sched_setaffinity(0, {LOAD_CORE})
     only = set(arguments.only or SECTIONS)

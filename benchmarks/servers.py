@@ -38,6 +38,17 @@ class Started:
     def has_crashed(self) -> bool:
         return not self.process.is_running() or self.process.status() == psutil.STATUS_ZOMBIE
 
+    def pause(self) -> None:
+        """Parents stop first and go on last, so that none sees its child fall silent."""
+        with suppress(psutil.NoSuchProcess):
+            for each in self.family():
+                each.suspend()
+
+    def resume(self) -> None:
+        for each in [] if self.has_crashed() else reversed(self.family()):
+            with suppress(psutil.NoSuchProcess):
+                each.resume()
+
     def cpu_seconds(self) -> float:
         return sum(sum(each.cpu_times()[:2]) for each in self.family())
 
@@ -92,7 +103,10 @@ def started(
                 time.sleep(0.03)
             running = Started(*ports, models, psutil.Process(process.pid), time.monotonic() - began)
             children = running.family()[1:]
-            yield running
+            try:
+                yield running
+            finally:
+                running.resume()
         finally:
             _stop(process, children)
 

@@ -23,7 +23,7 @@ from soak_calls import INFER, Grpc, Rest, Wrong, json_body
 CALLERS = 64
 MOST_GROWTH_MB, MOST_MORE_DESCRIPTORS = 10, 8
 # Shares of a thousand requests.
-MIX = {
+MOSTLY_REST = {
     "rest json": 520,
     "rest binary": 330,
     "rest malformed": 30,
@@ -35,6 +35,19 @@ MIX = {
     "grpc stream": 7,
     "grpc cancelled_stream": 2,
 }
+MOSTLY_GRPC = {
+    "rest json": 30,
+    "rest binary": 15,
+    "rest malformed": 2,
+    "rest raising": 1,
+    "rest cancelled": 2,
+    "grpc unary": 915,
+    "grpc malformed": 15,
+    "grpc cancelled": 10,
+    "grpc stream": 7,
+    "grpc cancelled_stream": 3,
+}
+MIXES = {"rest": MOSTLY_REST, "grpc": MOSTLY_GRPC}
 
 
 class Soak:
@@ -60,7 +73,7 @@ class Soak:
         clients = {"rest": rest, "grpc": over_grpc}
         calls = [
             (kind, getattr(clients[kind[:4]], kind[5:]))
-            for kind, share in MIX.items()
+            for kind, share in MIXES[self.plan.mix].items()
             for _ in range(share)
         ]
         while self.sent < self.plan.requests or self._events:
@@ -151,6 +164,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=1_000_000)
     parser.add_argument("--reloads", type=int, default=100)
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--mix", choices=MIXES, default="rest", help="what most requests use")
     plan = parser.parse_args()
     command = [sys.executable, "-m", "kserve_v2", "serve", Path(__file__).parent / "models/soak"]
     command += ["--http-port=0", "--grpc-port=0", "--metrics-port=0"]

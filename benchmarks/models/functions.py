@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,13 +37,17 @@ def characters() -> Compute:
     return lambda x: np.array([[sum(map(len, row))] for row in x], np.float32)
 
 
-def forest() -> Compute:
+def fitted_forest() -> Any:
     from sklearn.ensemble import RandomForestClassifier
 
     # RandomState draws the same numbers under every server's numpy.
     features = np.random.RandomState(0).standard_normal((1000, 20))
     labels = features[:, :5].sum(axis=1) > 0
-    trees = RandomForestClassifier(30, random_state=0).fit(features, labels)
+    return RandomForestClassifier(30, random_state=0).fit(features, labels)
+
+
+def forest() -> Compute:
+    trees = fitted_forest()
     return lambda x: trees.predict_proba(x).astype(np.float32)
 
 

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+import numpy as np
 from functions import FUNCTIONS
 from kserve import InferOutput, InferRequest, InferResponse, Model, ModelServer, model_server
 from kserve_echo import listen_on_loopback_only
@@ -14,7 +15,10 @@ class Benchmark(Model):
         self.compute = FUNCTIONS[name].load()
         self.ready = True
 
-    async def predict(self, payload: InferRequest, headers: Any = None) -> InferResponse:
+    async def predict(self, payload: InferRequest | dict[str, Any], headers: Any = None) -> Any:
+        if isinstance(payload, dict):  # the v1 route
+            x = np.array(payload["instances"], np.float32)
+            return {"predictions": self.compute(x).tolist()}
         y = self.compute(payload.inputs[0].as_numpy())
         output = InferOutput("y", list(y.shape), "FP32")
         output.set_data_from_numpy(y, binary_data=payload.use_binary_outputs or payload.from_grpc)
