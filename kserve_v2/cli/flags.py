@@ -106,7 +106,7 @@ _OPERATIONS: dict[str, tuple[Callable[[str], Any], str]] = {
     "keep_alive_secs": (seconds, "longest silence between requests"),
     "max_connection_age_secs": (seconds, "ask clients to reconnect after this long"),
     "shutdown_delay_secs": (seconds, "after a signal, serve this long while not ready"),
-    "grpc_engine": (one_of(GRPC_ENGINES), "fast, or aio for grpcio's public API"),
+    "grpc_engine": (one_of(GRPC_ENGINES), "fast, or aio for grpcio's server"),
     "ui": (truth, "serve the console at /ui"),
 }
 

@@ -8,9 +8,8 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from kserve_v2.engine.service import Service
-from kserve_v2.front.ports import address, cannot_listen, listen
+from kserve_v2.front.ports import cannot_listen, listen
 from kserve_v2.front.tls import Tls
-from kserve_v2.system.cpus import new_threads_yield
 
 if TYPE_CHECKING:
     from kserve_v2.front.http.listener import HttpListener
@@ -55,8 +54,7 @@ class Listeners:
             self._stack.push_async_callback(metrics.stop, 1.0)
         self._stack.push_async_callback(self._drain)
         if listening := self._sockets.get("grpc"):
-            with new_threads_yield():
-                await self._open_grpc(listening)
+            await self._open_grpc(listening)
         if listening := self._sockets.get("http"):
             tls = self._tls.context if self._tls and options.tls_for_http else None
             app = create_app(service, OPEN_PATHS if options.ui else ())
@@ -69,19 +67,16 @@ class Listeners:
             self._http = http
 
     async def _open_grpc(self, claimed: socket.socket) -> None:
-        from kserve_v2.front.grpc.engine_selection import choose_engine, credentials_from
+        from kserve_v2.front.grpc.engine_selection import choose_engine
         from kserve_v2.front.grpc.methods import create_methods
 
-        options, host = self._service.options, claimed.getsockname()[0]
-        kind = await choose_engine(options.grpc_engine)
-        engine = kind(create_methods(self._service), options)
-        claimed.close()  # gRPC makes its own socket, but says less when it cannot.
-        port, credentials = options.grpc_port or 0, self._tls and credentials_from(self._tls)
+        options = self._service.options
+        engine = choose_engine(options.grpc_engine)(create_methods(self._service), self._service)
         try:
-            self.ports["grpc"] = engine.bind(address(host, port), credentials)
+            self.ports["grpc"] = await engine.start(claimed, self._tls)
         except OSError as error:
+            port = options.grpc_port or 0
             raise cannot_listen(self.hosts["grpc"], port, "--grpc-port", error) from None
-        await engine.start()
         self._finishes.append(engine.stop)
 
     async def _drain(self) -> None:

@@ -16,19 +16,24 @@ class Tls:
             self.key, self.chain, self.roots = (each and Path(each).read_bytes() for each in files)
         except OSError as error:
             raise LoadError(f"{error.filename}: {error.strerror}") from None
-        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.context.set_alpn_protocols(["http/1.1"])
+        self._options = options
+        self.context = self.context_for("http/1.1")
+
+    def context_for(self, protocol: str) -> ssl.SSLContext:
+        options, context = self._options, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.set_alpn_protocols([protocol])
         try:
             # With a password given, OpenSSL fails on an encrypted key, and does not prompt.
-            self.context.load_cert_chain(options.tls_cert, options.tls_key, lambda: b"")
+            context.load_cert_chain(options.tls_cert, options.tls_key, lambda: b"")
         except ssl.SSLError:
             raise LoadError(
                 f"{options.tls_cert} and {options.tls_key} must be a PEM certificate, "
                 "and its own key with no password"
             ) from None
         if options.tls_client_ca:
-            self.context.verify_mode = ssl.CERT_REQUIRED
+            context.verify_mode = ssl.CERT_REQUIRED
             try:
-                self.context.load_verify_locations(options.tls_client_ca)
+                context.load_verify_locations(options.tls_client_ca)
             except ssl.SSLError:
                 raise LoadError(f"{options.tls_client_ca} must hold PEM certificates") from None
+        return context

@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 THREAD_VARIABLES = (
@@ -16,28 +15,15 @@ THREAD_VARIABLES = (
 _OURS = "_KSERVE_V2_CHOSE_THREADS"
 
 
-def yield_to_running_threads() -> bool:
+def yield_to_running_threads() -> None:
     """On waking, this thread and those that it starts will take an idle core, or wait their turn.
 
     On a busy core it would otherwise interrupt the event loop for each message, and the work
-    would never bunch up. Returns whether that was a change.
+    would never bunch up.
     """
     with suppress(AttributeError, OSError):
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            return True
-    return False
-
-
-@contextmanager
-def new_threads_yield() -> Iterator[None]:
-    changed = yield_to_running_threads()
-    try:
-        yield
-    finally:
-        if changed:
-            with suppress(OSError):
-                os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def usable_cpus(

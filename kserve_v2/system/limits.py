@@ -12,7 +12,7 @@ _KEPT_BYTES, _MAPPED_FROM = 16 << 20, 4 << 20
 
 def keep_freed_memory(one_heap: bool = False) -> None:
     """glibc gives a tensor's pages back at once, and faulting them in again costs more than
-    all the rest of a large request. With one heap, what gRPC's threads free serves the loop too."""
+    all the rest of a large request. With one heap, what other threads free serves the loop too."""
     if not any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ):
         with suppress(AttributeError, OSError):
             mallopt = ctypes.CDLL(None).mallopt

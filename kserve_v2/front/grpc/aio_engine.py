@@ -1,6 +1,8 @@
-"""An engine on `grpc.aio`, grpcio's public API."""
+"""An engine on `grpc.aio`, for platforms where the fast one cannot be installed."""
 
 import asyncio
+import base64
+import socket
 from collections.abc import Mapping
 from functools import partial
 from time import monotonic
@@ -9,16 +11,23 @@ from typing import Any
 import grpc
 
 from kserve_v2.engine.options import Options
+from kserve_v2.engine.service import Service
 from kserve_v2.front.grpc.engine import (
+    MAX_CALLS_A_CONNECTION,
+    MAX_METADATA_BYTES,
     Methods,
     Streaming,
     Unary,
     details_of,
-    raw_headers,
-    server_options,
+    request_limit,
 )
+from kserve_v2.front.ports import address
+from kserve_v2.front.tls import Tls
 from kserve_v2.protocol.errors import Unavailable, as_serving_error
 from kserve_v2.protocol.messages import RawHeaders
+
+_MOST_PENDING_CALLS = 20_000
+_LARGEST_OPTION = (1 << 31) - 1
 
 
 class _AioRpc:
@@ -28,10 +37,15 @@ class _AioRpc:
         self._context = context
         self._reply_headers: dict[str, str] = {}
         self._has_written = False
+        self._sent = 0
+        self._task = asyncio.current_task()
 
     @property
     def headers(self) -> RawHeaders:
-        return raw_headers(self._context.invocation_metadata() or ())
+        return [
+            (name.encode(), base64.b64encode(value) if type(value) is bytes else value.encode())
+            for name, value in self._context.invocation_metadata() or ()
+        ]
 
     @property
     def deadline(self) -> float | None:
@@ -49,6 +63,14 @@ class _AioRpc:
     async def write(self, message: bytes) -> None:
         await self.begin_reply()
         await self._context.write(message)
+        self._sent += len(message)
+
+    def bytes_sent(self) -> int:
+        return self._sent
+
+    def drop(self) -> None:
+        if self._task:
+            self._task.cancel()
 
     async def begin_reply(self) -> None:
         if self._reply_headers and not self._has_written:
@@ -130,23 +152,49 @@ class _Router(grpc.GenericRpcHandler):
         return self._handlers.get(handler_call_details.method)
 
 
+def _server_options(options: Options) -> list[tuple[str, int]]:
+    age = int((options.max_connection_age_secs or 0) * 1000)
+    chosen = {
+        **({"grpc.max_connection_age_ms": age} if age else {}),
+        "grpc.server_handshake_timeout_ms": int(options.read_timeout_secs * 1000),
+        "grpc.max_receive_message_length": request_limit(options),
+        "grpc.max_send_message_length": -1,
+        "grpc.max_metadata_size": MAX_METADATA_BYTES,
+        "grpc.max_concurrent_streams": MAX_CALLS_A_CONNECTION,
+        "grpc.so_reuseport": 0,  # or a taken port would be shared in silence
+        # Past 1,000 calls that the loop has yet to take, gRPC would cancel some at random.
+        "grpc.server.max_pending_requests": _MOST_PENDING_CALLS,
+        "grpc.server.max_pending_requests_hard_limit": _MOST_PENDING_CALLS,
+        # Clients that ping to keep a connection alive are not to be sent away.
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.min_ping_interval_without_data_ms": 500,
+        "grpc.enable_channelz": 0,
+    }
+    return [(name, min(value, _LARGEST_OPTION)) for name, value in chosen.items()]
+
+
 class AioEngine:
-    def __init__(self, methods: Methods, options: Options) -> None:
+    def __init__(self, methods: Methods, service: Service) -> None:
         self._router = _Router(methods)
+        self._port = service.options.grpc_port or 0
         self._server = grpc.aio.server(
-            handlers=[self._router], options=list(server_options(options).items())
+            handlers=[self._router], options=_server_options(service.options)
         )
 
-    def bind(self, address: str, credentials: Any = None) -> int:
+    async def start(self, listening: socket.socket, tls: Tls | None) -> int:
+        place = address(listening.getsockname()[0], self._port)
+        listening.close()  # gRPC makes its own socket, but says less when it cannot.
         try:
-            if credentials is not None:
-                return self._server.add_secure_port(address, credentials)
-            return self._server.add_insecure_port(address)
+            if tls:
+                pairs: Any = [(tls.key, tls.chain)]
+                credentials = grpc.ssl_server_credentials(pairs, tls.roots or None, bool(tls.roots))
+                port = self._server.add_secure_port(place, credentials)
+            else:
+                port = self._server.add_insecure_port(place)
         except RuntimeError:
             raise OSError("gRPC could not bind it") from None
-
-    async def start(self) -> None:
         await self._server.start()
+        return port
 
     async def stop(self, grace: float) -> None:
         for stream in self._router.streams:

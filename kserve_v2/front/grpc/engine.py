@@ -4,17 +4,19 @@ Messages cross it as bytes. A method fails its call by raising a ServingError, a
 cancelled when its caller leaves.
 """
 
-import base64
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import socket
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 from kserve_v2.engine.options import Options
+from kserve_v2.front.tls import Tls
 from kserve_v2.observability.failures import HEADER, report_failure
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import Handle, RawHeaders
 
-MAX_PENDING_CALLS = 20_000
+MAX_CALLS_A_CONNECTION = 1000
+MAX_METADATA_BYTES = 1 << 16  # as for REST; tokens outgrow the usual 8 KiB
 # A status travels in metadata, percent-encoded, and clients refuse more than 8 KiB of that.
 _MOST_DETAIL_BYTES = 2000
 
@@ -41,6 +43,12 @@ class Rpc(Protocol):
     async def write(self, message: bytes) -> None:
         """Returns once the reader's flow control has let the message go. One at a time."""
 
+    def bytes_sent(self) -> int:
+        """A count that grows as the caller reads."""
+
+    def drop(self) -> None:
+        """End the call now, as its caller does not read."""
+
 
 Unary: TypeAlias = Callable[[bytes, Rpc], Awaitable[bytes]]
 Streaming: TypeAlias = Callable[[Rpc], Awaitable[None]]
@@ -58,39 +66,15 @@ class Methods:
 
 
 class Engine(Protocol):
-    def bind(self, address: str, credentials: Any = None) -> int:
+    async def start(self, listening: socket.socket, tls: Tls | None) -> int:
         """Returns the port. Raises OSError if it cannot be had."""
-
-    async def start(self) -> None: ...
 
     async def stop(self, grace: float) -> None:
         """Refuse new calls, and give those running this long to finish."""
 
 
-def server_options(options: Options) -> dict[str, int]:
-    max_request_bytes = options.max_grpc_request_bytes or options.max_request_bytes
-    age = int((options.max_connection_age_secs or 0) * 1000)
-    return {
-        **({"grpc.max_connection_age_ms": min(age, (1 << 31) - 1)} if age else {}),
-        "grpc.max_receive_message_length": min(max_request_bytes, (1 << 31) - 1),
-        "grpc.max_send_message_length": -1,
-        "grpc.max_metadata_size": 1 << 16,  # as for REST; tokens outgrow the default 8 KiB
-        "grpc.so_reuseport": 0,  # or a taken port would be shared in silence
-        # Past 1,000 calls that the loop has yet to take, gRPC would cancel some at random.
-        "grpc.server.max_pending_requests": MAX_PENDING_CALLS,
-        "grpc.server.max_pending_requests_hard_limit": MAX_PENDING_CALLS,
-        # Clients that ping to keep a connection alive are not to be sent away.
-        "grpc.keepalive_permit_without_calls": 1,
-        "grpc.http2.min_ping_interval_without_data_ms": 1000,
-        "grpc.enable_channelz": 0,
-    }
-
-
-def raw_headers(metadata: Iterable[Any]) -> RawHeaders:
-    return [
-        (name.encode(), base64.b64encode(value) if type(value) is bytes else value.encode())
-        for name, value in metadata
-    ]
+def request_limit(options: Options) -> int:
+    return options.max_grpc_request_bytes or options.max_request_bytes
 
 
 def details_of(error: ServingError, rpc: Rpc) -> str:

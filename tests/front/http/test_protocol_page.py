@@ -7,7 +7,7 @@ from harness import ROOT
 from kserve_v2.engine.options import DEFAULT_MAX_REQUEST_BYTES, Options
 from kserve_v2.engine.service import Service
 from kserve_v2.front.codecs.json_text import MAX_CONTAINERS, MAX_VALUES
-from kserve_v2.front.grpc.engine import MAX_PENDING_CALLS
+from kserve_v2.front.grpc.engine import MAX_CALLS_A_CONNECTION
 from kserve_v2.front.grpc.methods import create_methods
 from kserve_v2.front.grpc.streaming import MAX_OPEN_REQUESTS
 from kserve_v2.front.http.connection import MAX_HEAD_BYTES, MIN_BYTES_A_SECOND
@@ -47,7 +47,7 @@ def test_the_limits():
         MAX_TENSORS,
         MAX_BYTES_ELEMENTS,
         MIN_BYTES_A_SECOND,
-        MAX_PENDING_CALLS,
+        MAX_CALLS_A_CONNECTION,
         MAX_OPEN_REQUESTS,
     ]
 
