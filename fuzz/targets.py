@@ -16,6 +16,7 @@ from kserve_v2.front.codecs import v2_grpc as codec
 from kserve_v2.front.codecs.json_text import parse_object
 from kserve_v2.front.codecs.uploaded_inputs import from_body
 from kserve_v2.front.codecs.v2_requests import decode_document, decode_request
+from kserve_v2.front.grpc.framing import PREFIX, MessageBuffer
 from kserve_v2.front.http.v1 import _Predict
 from kserve_v2.protocol.checks import check_request
 from kserve_v2.protocol.datatypes import Datatype
@@ -127,6 +128,23 @@ def grpc_message(data: bytes) -> None:
         assert _tensors(read(*parts)) == _tensors(whole)
 
 
+def grpc_framing(data: bytes) -> None:
+    """However a stream is cut into frames, it gives the messages that a plain reading does."""
+    step, limit = _choose(data, (1, 2, 3, 7, 1000), (0, 4, 1 << 20))
+    stream, buffer, got = data[1:], MessageBuffer(limit), []
+    for start in range(0, len(stream), step):
+        buffer.feed(stream[start : start + step])
+        while message := _outcome(buffer.take):
+            got.append(message)
+    expected = []
+    while len(stream) >= 5 and stream[0] < 2:
+        if (length := int.from_bytes(stream[1:5])) > min(limit, len(stream) - 5):
+            break
+        expected.append((stream[5 : 5 + length], stream[0] == 1))
+        stream = stream[5 + length :]
+    assert (got, buffer.size) == (expected, len(stream))
+
+
 def v1_predict(data: bytes) -> None:
     signature, dialect = _choose(data, _SIGNATURES, _DIALECTS)
     if (document := _outcome(parse_object, data[1:])) is not None:
@@ -185,6 +203,7 @@ SEEDS: dict[Callable[[bytes], None], list[bytes]] = {
         _message("INT8", [], int_contents=[1, -2]),
         _message("BYTES", [], bytes_contents=[b"a", b""]),
     ],
+    grpc_framing: [PREFIX.pack(0, 2) + b"hi" + PREFIX.pack(0, 0) + PREFIX.pack(1, 3) + b"abc"],
     v1_predict: [
         *(b'{"instances":%b}' % rows for rows in _ROWS),
         *(b'{"inputs":%b,"parameters":{"a":1}}' % columns for columns in _COLUMNS),

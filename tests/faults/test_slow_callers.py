@@ -12,6 +12,8 @@ import pytest
 from faults.callers import caller_of, infer_path
 from faults.memory import MIB
 from faults.relay import stalling_relay
+from front.grpc import raw_http2
+from front.grpc.calls import raw_request
 from front.http.raw_http import Wire, ask, head, post
 from gates import GATED, rows
 from harness import serve, wait_for, write_model
@@ -71,6 +73,13 @@ def test_a_stalled_grpc_request_times_out(server):
         answer = caller.ask("m", np.zeros((1, MIB), np.int64))
     assert answer.status == 504
     assert "did not arrive" in answer.error
+
+
+def test_a_grpc_reply_that_is_never_read_is_dropped_and_then_its_idle_connection(server):
+    with raw_http2.Peer(server) as peer:
+        peer.send(raw_http2.call(1, "ModelInfer", raw_http2.prefixed(raw_request("large"))))
+        kinds = [each.kind for each in peer.frames()]
+    assert kinds.index(raw_http2.RST) < kinds.index(raw_http2.GOAWAY)
 
 
 @pytest.mark.parametrize("lines", [(), ("Connection: close",)])

@@ -39,8 +39,9 @@ def test_sigterm_answers_all_that_was_accepted(models, tmp_path, engine):
                 assert server.get("/v2/health/ready").status == 503
                 assert server.get("/v2/health/live").status == 200
         assert {answer.status for answer in by_rest} == {200, 503}
-        # gRPC's core cancels the calls that it had yet to hand over.
-        assert {answer.status for answer in by_grpc} - {"CANCELLED"} == {200, 503}
+        # grpcio's server cancels the calls that it had yet to hand over.
+        lost = {"CANCELLED"} if engine == "aio" else set()
+        assert {answer.status for answer in by_grpc} - lost == {200, 503}
         assert [call.result()["y"] for call in queued] == [[2 * n] for n in range(8)]
         assert model.call.result().status == 200
         assert server.process.wait(60) == 0

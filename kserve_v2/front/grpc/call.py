@@ -18,7 +18,6 @@ from kserve_v2.front.grpc.framing import (
     RESERVED,
     MessageBuffer,
     malformed,
-    reply_metadata,
     status_headers,
     timeout_seconds,
 )
@@ -213,7 +212,7 @@ class Call:
 
     def set_reply_headers(self, headers: Mapping[str, str]) -> None:
         self._reply_headers = {**self._reply_headers, **headers}
-        metadata = reply_metadata(self._reply_headers)
+        metadata = [(name.encode(), value.encode()) for name, value in self._reply_headers.items()]
         self._trailers = _OK + metadata
         if self._head and self._head[0] is _HEAD[0]:
             self._head = _HEAD + metadata

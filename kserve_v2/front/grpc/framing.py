@@ -1,10 +1,8 @@
 """What gRPC adds to HTTP/2: a prefix on each message, and a few headers. It does no I/O."""
 
-import base64
 import re
 import struct
 from collections import deque
-from collections.abc import Mapping
 from urllib.parse import quote
 
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, TooLarge, quoted
@@ -12,10 +10,10 @@ from kserve_v2.protocol.messages import RawHeaders
 
 PREFIX = struct.Struct(">BI")  # whether the message is compressed, and its length
 CODINGS = (b"identity", b"deflate", b"gzip")
-# These are the transport's own: a model neither sees nor sets them.
+# These are the transport's own, and no model sees them.
 RESERVED = frozenset(
-    b":method :scheme :path :authority te content-type content-length grpc-timeout grpc-encoding"
-    b" grpc-accept-encoding grpc-status grpc-message".split()
+    b":method :scheme :path :authority te content-type grpc-timeout grpc-encoding"
+    b" grpc-accept-encoding".split()
 )
 _CODES = (
     "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS"
@@ -82,15 +80,6 @@ def timeout_seconds(value: bytes) -> float:
         return int(match[1]) * _SECONDS[match[2]]
     given = quoted(value.decode("latin-1"))
     raise malformed(f'grpc-timeout must be a number and a unit, such as "500m", got {given}')
-
-
-def reply_metadata(headers: Mapping[str, str]) -> RawHeaders:
-    pairs = ((name.encode(), value.encode()) for name, value in headers.items())
-    return [
-        (name, base64.b64encode(value) if name.endswith(b"-bin") else value.strip())
-        for name, value in pairs
-        if name not in RESERVED
-    ]
 
 
 def status_headers(code: str, details: str) -> RawHeaders:

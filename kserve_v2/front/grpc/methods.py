@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,10 +12,11 @@ from kserve_v2.engine.service import NO_CUDA_MEMORY, NO_TRACE, Service
 from kserve_v2.front.codecs.v2_grpc import read_parameters, write_parameters
 from kserve_v2.front.grpc.engine import Methods, Rpc
 from kserve_v2.front.grpc.inference import model_infer, parse, start_infer
+from kserve_v2.front.grpc.reflection import reflect
 from kserve_v2.front.grpc.streaming import model_stream_infer
 from kserve_v2.observability.route_metrics import RouteMetrics
 from kserve_v2.protocol.errors import InvalidRequest, NotFound, ServingError, Unsupported, quoted
-from kserve_v2.protocol.protobuf import HEALTH, INFERENCE, POOL, message_class, message_classes
+from kserve_v2.protocol.protobuf import HEALTH, INFERENCE, message_class, message_classes
 
 _WATCH_INTERVAL = 0.25
 _SIDES = ("inputs", "outputs")
@@ -47,7 +47,7 @@ def create_methods(service: Service) -> Methods:
     methods.streaming[f"/{HEALTH}/Watch"] = partial(_watch_health, service)
     for version in ("v1", "v1alpha"):  # The two differ only in name.
         path = f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
-        methods.streaming[path] = _reflect
+        methods.streaming[path] = reflect
     for name in ("RepositoryIndex", "RepositoryModelLoad", "RepositoryModelUnload"):
         methods.unary[f"/{_OLDER_REPOSITORY}/{name}"] = methods.unary[f"/{INFERENCE}/{name}"]
     methods.direct[f"/{INFERENCE}/ModelInfer"] = partial(start_infer, service)
@@ -188,16 +188,3 @@ async def _watch_health(service: Service, rpc: Rpc) -> None:
         elif service.stopping:
             return
         await asyncio.sleep(_WATCH_INTERVAL)
-
-
-async def _reflect(rpc: Rpc) -> None:
-    from grpc_reflection.v1alpha import reflection, reflection_pb2
-
-    servicer = reflection.ReflectionServicer([INFERENCE, HEALTH], POOL)
-    while (payload := await rpc.read()) is not None:
-        request = parse(reflection_pb2.ServerReflectionRequest, payload)
-        with suppress(KeyError):  # The pool cannot find a method's file, only its service's.
-            method = POOL.FindMethodByName(request.file_containing_symbol)  # type: ignore[no-untyped-call, unused-ignore]
-            request.file_containing_symbol = method.containing_service.full_name
-        for reply in servicer.ServerReflectionInfo([request], None):
-            await rpc.write(reply.SerializeToString())

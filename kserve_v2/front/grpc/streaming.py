@@ -11,6 +11,7 @@ from kserve_v2.engine.service import Service
 from kserve_v2.front.codecs.v2_grpc import ModelInferResponse, encode_response, read_parameters
 from kserve_v2.front.grpc.engine import Rpc
 from kserve_v2.front.grpc.inference import GrpcCaller
+from kserve_v2.front.grpc.stream_bounds import OpenRequests, WaitingReplies
 from kserve_v2.observability.failures import report_failure
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse
@@ -18,19 +19,17 @@ from kserve_v2.protocol.protobuf import INFERENCE, message_classes
 from kserve_v2.protocol.schedule import WANTS_END_MARK
 
 _, StreamResponse = message_classes(INFERENCE, "ModelStreamInfer")
-# Past this many unanswered requests the stream is not read, which holds its sender back.
-MAX_OPEN_REQUESTS = 256
 
 
 class _StreamCaller(GrpcCaller):
     can_stream = True
+    events: WaitingReplies
 
     def __init__(self, payload: bytes, rpc: Rpc) -> None:
         super().__init__(payload, rpc)
         self.id = self.message.id
         self.wants_end_mark = read_parameters(self.message.parameters).get(WANTS_END_MARK) is True
         self.model_streams = self.takes_the_rest = False
-        self.events: asyncio.Queue[InferResponse | ServingError] = asyncio.Queue()
 
     def decode(self, model: ServedModel) -> InferRequest:
         request = super().decode(model)
@@ -57,7 +56,7 @@ class _Stream:
         self._rpc = rpc
         self._errors_end_it = (b"triton_grpc_error", b"true") in rpc.headers
         self._form = service.options.grpc_stream_form
-        self._room = asyncio.Semaphore(MAX_OPEN_REQUESTS)
+        self._open = OpenRequests()
         self._writing = asyncio.Lock()
         # The last request to each plain model. Clients expect those answers in order.
         self._latest: dict[str, asyncio.Task[None]] = {}
@@ -65,17 +64,19 @@ class _Stream:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                while await self._room.acquire() and (data := await self._rpc.read()) is not None:
+                while (data := await self._rpc.read()) is not None:
                     try:
                         caller = _StreamCaller(data, self._rpc)
                     except InvalidRequest as error:  # It has no id, as an empty message has none.
-                        await self._write(_StreamCaller(b"", self._rpc), error)
-                        self._room.release()
+                        async with self._writing:
+                            await self._write(_StreamCaller(b"", self._rpc), error)
                         continue
                     self._choose_form(caller)
-                    group.create_task(self._answer(caller))
+                    self._open.add(len(data))
+                    group.create_task(self._answer(caller, len(data)))
                     if caller.takes_the_rest:
                         break
+                    await self._open.wait_for_room()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
@@ -93,9 +94,10 @@ class _Stream:
             self._form = "mlserver" if model.dialect.bare_stream_replies else "triton"
         caller.takes_the_rest = self._form == "mlserver" and model.signature.streams_on_request
 
-    async def _answer(self, caller: _StreamCaller) -> None:
+    async def _answer(self, caller: _StreamCaller, size: int) -> None:
         name, job, task = caller.message.model_name, None, asyncio.current_task()
         assert task is not None
+        caller.events = WaitingReplies(self._rpc, self._service.unsent)
         try:
             try:
                 job = self._service.infer(name, caller.message.model_version, caller)
@@ -105,7 +107,12 @@ class _Stream:
                 earlier, self._latest[name] = self._latest.get(name), task
                 if earlier:
                     await asyncio.wait([earlier])
-            while not await self._write(caller, await caller.events.get()):
+            while True:
+                event = await caller.events.get()
+                async with self._writing:
+                    caller.events.hand_over()
+                    if await self._write(caller, event):
+                        break
                 assert job is not None
                 job.acknowledge()
         finally:
@@ -113,7 +120,8 @@ class _Stream:
                 job.cancel()
             if self._latest.get(name) is task:
                 del self._latest[name]
-            self._room.release()
+            caller.events.close()
+            self._open.remove(size)
 
     async def _write(self, caller: _StreamCaller, event: InferResponse | ServingError) -> bool:
         """Returns whether that was the request's last event."""
@@ -134,8 +142,7 @@ class _Stream:
             final = event.final
         if not is_bare:
             message.infer_response.parameters["triton_final_response"].bool_param = final
-        async with self._writing:
-            await self._rpc.write(message.SerializeToString())
+        await self._rpc.write(message.SerializeToString())
         return final
 
 

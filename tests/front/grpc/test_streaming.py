@@ -9,7 +9,7 @@ from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 from front.grpc.calls import failure, open_channel, open_stream, raw_request, typed_request
 from harness import serve, wait_for, write_model
-from kserve_v2.front.grpc.streaming import MAX_OPEN_REQUESTS
+from kserve_v2.front.grpc.stream_bounds import MAX_OPEN_REQUESTS
 from protocol import wire_models
 
 each_counter = pytest.mark.parametrize("model", ["count_sync", "count_async", "count_thread"])

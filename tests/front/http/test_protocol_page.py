@@ -9,7 +9,7 @@ from kserve_v2.engine.service import Service
 from kserve_v2.front.codecs.json_text import MAX_CONTAINERS, MAX_VALUES
 from kserve_v2.front.grpc.engine import MAX_CALLS_A_CONNECTION
 from kserve_v2.front.grpc.methods import create_methods
-from kserve_v2.front.grpc.streaming import MAX_OPEN_REQUESTS
+from kserve_v2.front.grpc.stream_bounds import MAX_OPEN_BYTES, MAX_OPEN_REQUESTS
 from kserve_v2.front.http.connection import MAX_HEAD_BYTES, MIN_BYTES_A_SECOND
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.errors import GRPC_CODE_BY_STATUS
@@ -49,6 +49,7 @@ def test_the_limits():
         MIN_BYTES_A_SECOND,
         MAX_CALLS_A_CONNECTION,
         MAX_OPEN_REQUESTS,
+        MAX_OPEN_BYTES >> 20,
     ]
 
 
