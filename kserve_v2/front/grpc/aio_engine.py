@@ -13,7 +13,6 @@ import grpc
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.service import Service
 from kserve_v2.front.grpc.engine import (
-    MAX_CALLS_A_CONNECTION,
     MAX_METADATA_BYTES,
     Methods,
     Streaming,
@@ -160,7 +159,6 @@ def _server_options(options: Options) -> list[tuple[str, int]]:
         "grpc.max_receive_message_length": request_limit(options),
         "grpc.max_send_message_length": -1,
         "grpc.max_metadata_size": MAX_METADATA_BYTES,
-        "grpc.max_concurrent_streams": MAX_CALLS_A_CONNECTION,
         "grpc.so_reuseport": 0,  # or a taken port would be shared in silence
         # Past 1,000 calls that the loop has yet to take, gRPC would cancel some at random.
         "grpc.server.max_pending_requests": _MOST_PENDING_CALLS,

@@ -10,9 +10,10 @@ import ngh2
 from ngh2 import DataReceived, NGH2Error, RequestReceived, Setting, StreamClosed
 
 from kserve_v2.front.grpc.call import Call
-from kserve_v2.front.grpc.engine import MAX_CALLS_A_CONNECTION, MAX_METADATA_BYTES
+from kserve_v2.front.grpc.engine import MAX_METADATA_BYTES
 from kserve_v2.front.grpc.shared import Shared
 
+MAX_CALLS_A_CONNECTION = 1000
 WINDOW_BYTES = 2 << 20
 # HTTP/2 counts 32 bytes more for each header. The library's guards against floods stay on.
 _MOST_HEADER_BYTES = 2 * MAX_METADATA_BYTES

@@ -15,7 +15,6 @@ from kserve_v2.observability.failures import HEADER, report_failure
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import Handle, RawHeaders
 
-MAX_CALLS_A_CONNECTION = 1000
 MAX_METADATA_BYTES = 1 << 16  # as for REST; tokens outgrow the usual 8 KiB
 # A status travels in metadata, percent-encoded, and clients refuse more than 8 KiB of that.
 _MOST_DETAIL_BYTES = 2000

@@ -36,7 +36,7 @@ from front.grpc.raw_http2 import (
     prefixed,
 )
 from harness import Client, serve, wait_for
-from kserve_v2.front.grpc.engine import MAX_CALLS_A_CONNECTION
+from kserve_v2.front.grpc.connection import MAX_CALLS_A_CONNECTION
 from protocol.wire_models import write_grpc_models
 
 PROTOCOL, FLOW_CONTROL, FRAME_SIZE, CANCEL, COMPRESSION = 1, 3, 6, 8, 9

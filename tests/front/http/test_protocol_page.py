@@ -7,7 +7,7 @@ from harness import ROOT
 from kserve_v2.engine.options import DEFAULT_MAX_REQUEST_BYTES, Options
 from kserve_v2.engine.service import Service
 from kserve_v2.front.codecs.json_text import MAX_CONTAINERS, MAX_VALUES
-from kserve_v2.front.grpc.engine import MAX_CALLS_A_CONNECTION
+from kserve_v2.front.grpc.connection import MAX_CALLS_A_CONNECTION
 from kserve_v2.front.grpc.methods import create_methods
 from kserve_v2.front.grpc.stream_bounds import MAX_OPEN_BYTES, MAX_OPEN_REQUESTS
 from kserve_v2.front.http.connection import MAX_HEAD_BYTES, MIN_BYTES_A_SECOND
