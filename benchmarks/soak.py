@@ -18,7 +18,7 @@ from pathlib import Path
 import grpc
 import psutil
 import uvloop
-from soak_calls import INFER, Grpc, Rest, Wrong, json_body
+from soak_calls import INFER, Grpc, Http2, Rest, Wrong, json_body
 
 CALLERS = 64
 MOST_GROWTH_MB, MOST_MORE_DESCRIPTORS = 10, 8
@@ -41,7 +41,8 @@ MOSTLY_GRPC = {
     "rest malformed": 2,
     "rest raising": 1,
     "rest cancelled": 2,
-    "grpc unary": 915,
+    "http2 unary": 815,
+    "grpc unary": 100,
     "grpc malformed": 15,
     "grpc cancelled": 10,
     "grpc stream": 7,
@@ -64,15 +65,20 @@ class Soak:
     async def run(self) -> None:
         async with grpc.aio.insecure_channel(f"127.0.0.1:{self.ports['gRPC']}") as channel:
             sampling = asyncio.create_task(self._sample())
-            callers = [self._call(seed, Grpc(channel)) for seed in range(CALLERS)]
+            connect = asyncio.get_running_loop().create_connection
+            links = [await connect(Http2, "127.0.0.1", self.ports["gRPC"]) for _ in range(4)]
+            callers = [self._call(n, Grpc(channel), links[n % 4][1]) for n in range(CALLERS)]
             await asyncio.gather(self._disturb(), *callers)
             sampling.cancel()
+            for transport, _ in links:
+                transport.close()
 
-    async def _call(self, seed: int, over_grpc: Grpc) -> None:
+    async def _call(self, seed: int, over_grpc: Grpc, http2: Http2) -> None:
         choose, rest = random.Random(seed), Rest(self.ports["REST"])
-        clients = {"rest": rest, "grpc": over_grpc}
+        clients = {"rest": rest, "grpc": over_grpc, "http2": http2}
+        await rest.json([0])  # Connects now, or a rare use of REST would look like a leak.
         calls = [
-            (kind, getattr(clients[kind[:4]], kind[5:]))
+            (kind, getattr(clients[kind.split()[0]], kind.split()[1]))
             for kind, share in MIXES[self.plan.mix].items()
             for _ in range(share)
         ]

@@ -4,10 +4,12 @@ import asyncio
 import re
 import struct
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
+import ngh2
 import orjson
-from tritonclient.grpc.service_pb2 import ModelInferRequest
+from tritonclient.grpc.service_pb2 import ModelInferRequest, ModelInferResponse
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 INFER = b"/v2/models/double/infer"
@@ -112,6 +114,59 @@ class Grpc:
         reply = await call.read()
         call.cancel()
         expect(reply.infer_response.raw_output_contents[:], [packed(values[:1], 2)], reply)
+
+
+class Http2(asyncio.Protocol):
+    """Unary gRPC calls that share a connection, for a fraction of the CPU that grpcio takes."""
+
+    HEADERS = [
+        (b":method", b"POST"),
+        (b":scheme", b"http"),
+        (b":authority", b"soak"),
+        (b":path", b"/inference.GRPCInferenceService/ModelInfer"),
+        (b"content-type", b"application/grpc"),
+        (b"te", b"trailers"),
+    ]
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        self._transport, self._connection = transport, ngh2.Connection(ngh2.Role.CLIENT)
+        self._calls: dict[int, tuple[asyncio.Future[None], bytearray, dict[bytes, bytes]]] = {}
+        self._connection.initiate_connection()
+
+    def data_received(self, data: bytes) -> None:
+        self._connection.receive_data(data)
+        for event in self._connection.events():
+            if isinstance(event, ngh2.DataReceived):
+                self._calls[event.stream_id][1].extend(event.data)
+            elif isinstance(event, ngh2.ResponseReceived | ngh2.TrailersReceived):
+                self._calls[event.stream_id][2].update(event.headers)
+            elif isinstance(event, ngh2.StreamClosed):
+                self._calls.pop(event.stream_id)[0].set_result(None)
+        self._flush()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        for done, _, _ in self._calls.values():
+            done.set_exception(Wrong(f"the connection was lost: {error}"))
+
+    def _flush(self) -> None:
+        if data := self._connection.data_to_send():
+            self._transport.write(data)
+
+    async def unary(self, values: list[int]) -> None:
+        if self._transport.is_closing():
+            raise Wrong("the connection was lost")
+        loop, message = asyncio.get_running_loop(), _message("double", values).SerializeToString()
+        stream = self._connection.send_request(self.HEADERS)
+        framed = struct.pack(">BI", 0, len(message)) + message
+        self._connection.send_data(stream, framed, end_stream=True)
+        done, body, headers = self._calls[stream] = loop.create_future(), bytearray(), {}
+        loop.call_soon(self._flush)  # Later, so that the calls of one turn share a write.
+        await done
+        expect(headers.get(b"grpc-status"), b"0", unquote(headers.get(b"grpc-message", b"")))
+        expect(body[:5], struct.pack(">BI", 0, len(body) - 5))
+        expect(
+            ModelInferResponse.FromString(bytes(body[5:])).raw_output_contents[0], packed(values, 2)
+        )
 
 
 def _message(model: str, values: list[int]) -> Any:
