@@ -5,10 +5,11 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple
+from itertools import chain, islice, repeat
+from operator import attrgetter
+from typing import NoReturn
 
 from kserve_v2.front.codecs.json_text import MAX_VALUES
 from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
@@ -18,23 +19,29 @@ from kserve_v2.system.text_files import decode
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED = 100
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=\r|\n)', re.I)
+_LINE_END = re.compile(r"\r\n?|\n|\Z")
+_JOINERS = re.compile(r"[\s_\-\ufeff]+")
+_PIECE_LENGTH = 1 << 14
 
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+Row = tuple[list[str], int]  # its cells, and its line
 
 
 @dataclass
 class Table:
     separator: str  # empty if there is only one column
     header: list[str]
-    rows: list[Row]
+    rows: Iterator[Row]  # as they are written; `trimmed` takes the blanks out
+
+    def refuse(self, fault: str) -> NoReturn:
+        """Broken quotation marks are named first, wherever they are."""
+        for _ in self.rows:
+            pass
+        raise InvalidRequest(fault)
 
 
 def plain_name(name: str) -> str:
     """What is left of a column's name without its case, spaces and joiners."""
-    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return _JOINERS.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
 def decode_text(body: bytes, content_type: str) -> str:
@@ -53,13 +60,14 @@ def named_table(text: str, needed: Sequence[str]) -> Table:
     wanted = {plain_name(name) for name in needed}
     nearest: list[str] = []
 
-    def header_of(rows: list[Row]) -> int | None:
+    def header_of(rows: list[list[str]]) -> int | None:
+        most = len(wanted.intersection(map(plain_name, nearest)))
         for index, row in enumerate(rows):
-            found = wanted.intersection(map(plain_name, row.cells))
+            found = wanted.intersection(map(plain_name, row))
             if found == wanted:
                 return index
-            if len(found) > len(wanted.intersection(map(plain_name, nearest))):
-                nearest[:] = row.cells
+            if len(found) > most:
+                nearest[:], most = row, len(found)
         return None
 
     if table := _best_table(text, header_of):
@@ -72,8 +80,8 @@ def named_table(text: str, needed: Sequence[str]) -> Table:
 def widest_table(text: str, width: int = 0) -> Table:
     """With no names to go by, the table starts at the first row that fills the usual width."""
 
-    def header_of(rows: list[Row]) -> int | None:
-        widths = [len(row.cells) for row in rows]
+    def header_of(rows: list[list[str]]) -> int | None:
+        widths = list(map(len, rows))
         usual = width or max(Counter(widths).items(), key=lambda pair: pair[::-1], default=(0,))[0]
         return widths.index(usual) if usual in widths else None
 
@@ -82,43 +90,59 @@ def widest_table(text: str, width: int = 0) -> Table:
     raise InvalidRequest(f"the CSV file has no row of {width or 'any'} columns")
 
 
-def _best_table(text: str, header_of: Callable[[list[Row]], int | None]) -> Table | None:
+def _best_table(text: str, header_of: Callable[[list[list[str]]], int | None]) -> Table | None:
     separators = _SEPARATORS
     if declared := _SEPARATOR_LINE.match(text):
         separators, text = declared[1], text[declared.end() :]
     best: tuple[tuple[bool, bool, int], str, int] | None = None
     for separator in separators:
+        if best and best[0][0] and separator not in text:
+            continue
         try:
-            sample = list(islice(_rows(text, separator), _ROWS_SEARCHED))
+            sample = [cells for cells, _ in islice(trimmed(_rows(text, separator)), _ROWS_SEARCHED)]
         except InvalidRequest:
             sample = []
         if (start := header_of(sample)) is not None:
-            width = len(sample[start].cells)
-            fits = all(len(row.cells) <= width for row in sample[start:])
-            score = width > 1, fits, width
+            width = len(sample[start])
+            score = width > 1, max(map(len, sample[start:])) == width, width
             best = max(best, (score, separator, start)) if best else (score, separator, start)
     if best is None:
-        for _ in islice(_rows(text, max(separators, key=text[:4096].count)), _ROWS_SEARCHED):
+        for _ in islice(
+            trimmed(_rows(text, max(separators, key=text[:4096].count))), _ROWS_SEARCHED
+        ):
             pass  # If the quotes are at fault, this says so.
         return None
     (has_columns, _, _), separator, start = best
-    if text.count(separator) + text.count("\n") + text.count("\r") > MAX_VALUES:
+    if len(text) > MAX_VALUES and sum(text.count(each) for each in separator + "\r\n") > MAX_VALUES:
         raise InvalidRequest(f"the CSV file has more than {MAX_VALUES} cells; send fewer rows", 413)
-    header, *rows = islice(_rows(text, separator), start, None)
-    return Table(separator if has_columns else "", header.cells, rows)
+    rows = _rows(text, separator)
+    header, _ = next(islice(trimmed(rows), start, None))
+    return Table(separator if has_columns else "", header, rows)
+
+
+def trimmed(rows: Iterable[Row]) -> Iterator[Row]:
+    """Without empty rows, the spaces around cells, and the empty cells at the end of each row."""
+    for cells, line in rows:
+        cells = [*map(str.strip, cells)]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield cells, line
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
-    """Without empty rows, and without the empty cells at the end of each."""
-    lines = io.StringIO(text.rstrip("\x1a"), newline="")
+    lines = chain.from_iterable(_pieces(text.rstrip("\x1a")))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield Row(reader.line_num, cells)
+        yield from zip(reader, map(attrgetter("line_num"), repeat(reader)), strict=False)
     except csv.Error as error:
         fault = f"line {reader.line_num} of the CSV file: {error}; check its quotation marks"
         raise InvalidRequest(fault) from None
+
+
+def _pieces(text: str) -> Iterator[io.StringIO]:
+    """Whole lines, a few at a time: a StringIO copies its text, at four bytes a character."""
+    start = 0
+    while start < len(text) and (end := _LINE_END.search(text, start + _PIECE_LENGTH)):
+        yield io.StringIO(text[start : end.end()], newline="")
+        start = end.end()
