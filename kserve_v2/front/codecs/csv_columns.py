@@ -48,25 +48,26 @@ def read_columns(table: Table, columns: list[Column]) -> list[Sequence[int]]:
             too_long[:] = too_long or [row for row in rows if len(row[0]) > width][:1]
             store(rows, is_clean=True)
 
+    def store_in_blocks(rows: list[Row]) -> None:
+        for start in range(0, len(rows), size):
+            store(rows[start : start + size])
+
     rows = list(islice(_clean(table.rows, header), 2))
     units = [rows[0][0][c.place] for c in numeric if c.place < len(rows[0][0])] if rows else []
     if len(rows) > 1 and any(units) and all(_UNIT.fullmatch(cell) for cell in units):
         del rows[0]
-    while True:
-        # Rows wait until one follows that is surely data, as they may be the notes at the end.
-        more = list(islice(table.rows, size))
-        if is_last := len(more) < size:
-            rows += more
-            if has_notes:
-                _drop_notes(rows, header, numeric)
+    # Rows wait until one follows that is surely data, as they may be the notes at the end.
+    while len(more := list(islice(table.rows, size))) == size:
         last = next(_clean(reversed(more), header), None)
-        if is_last or (last and not (has_notes and any(_may_be_note(last[0])))):
-            for start in range(0, len(rows), size):
-                store(rows[start : start + size])
-            rows = []
-        if is_last:
-            break
-        rows += more
+        if last and not (has_notes and any(_may_be_note(last[0]))):
+            store_in_blocks(rows)
+            rows = more
+        elif last:
+            rows += _clean(more, header)
+    rows += more
+    if has_notes:
+        _drop_notes(rows, header, numeric)
+    store_in_blocks(rows)
     for cells, line in too_long:
         raise InvalidRequest(
             f"line {line} of the CSV file has {len(cells)} cells, but the header has "
