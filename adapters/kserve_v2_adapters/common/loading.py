@@ -41,4 +41,9 @@ def thread_count(options: Mapping[str, Any]) -> int:
     return threads
 
 
-_TOML_NAMES: dict[type, str] = {int: "a whole number", list: "a list", Mapping: "a table"}
+_TOML_NAMES: dict[type, str] = {
+    bool: "true or false",
+    int: "a whole number",
+    list: "a list",
+    Mapping: "a table",
+}

@@ -15,6 +15,8 @@ from kserve_v2_adapters.common.table_samples import samplers
 from kserve_v2_adapters.common.tensors import AnyShapeSpec, Array, Tensors, summary
 from kserve_v2_adapters.frameworks.sklearn.files import read_estimator
 from kserve_v2_adapters.frameworks.sklearn.table import find_table
+from kserve_v2_adapters.frameworks.sklearn.trees.scorer import Scorer
+from kserve_v2_adapters.frameworks.sklearn.trees.stand_in import with_treelite
 
 log = logging.getLogger("kserve_v2.adapters")
 
@@ -28,9 +30,10 @@ class SklearnModel(Model):
     platform = "sklearn"
     max_batch_size = AUTOMATIC
     check_inputs = False
+    _scorer: Scorer | None = None  # if tensors can go straight to the trees
 
     def load(self) -> None:
-        check_options(self.options, {"columns": Mapping, "trusted": list})
+        check_options(self.options, {"columns": Mapping, "treelite": bool, "trusted": list})
         self.estimator = read_estimator(self.file, self.options.get("trusted", ()))
         methods = self._methods()
         with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -40,6 +43,9 @@ class SklearnModel(Model):
             if row is None:
                 self._check_fitted()
             self.outputs = self._output_specs(methods, row)
+            if self.options.get("treelite", True):
+                self.estimator, scorer = with_treelite(self.estimator, self.file)
+                self._scorer = None if self.options.get("columns") else scorer
         self.inputs = self.table.specs()
         self.example = row or {}
         self._datatypes = {spec.name: spec.datatype for spec in self.outputs}
@@ -57,7 +63,10 @@ class SklearnModel(Model):
         }
 
     def _call(self, method: str, inputs: Tensors) -> Array:
-        return as_array(method, self.table.call(getattr(self.estimator, method), inputs))
+        call = getattr(self.estimator, method)
+        if self._scorer and (checked := self._scorer.from_tensors(inputs)):
+            return as_array(method, call(checked))
+        return as_array(method, self.table.call(call, inputs))
 
     def _methods(self) -> list[str]:
         methods = [name for name in METHODS if callable(getattr(self.estimator, name, None))]
