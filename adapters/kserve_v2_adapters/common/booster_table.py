@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kserve_v2 import LoadError
+from kserve_v2_adapters.common.number_columns import stack_numbers
 from kserve_v2_adapters.common.tables import Column, Form, Kind, Table
 from kserve_v2_adapters.common.tensors import Array, Tensors, bad_input, listed, quoted
 
@@ -54,6 +55,7 @@ class BoosterTable:
             for name, column in self._columns.items()
             if column.categories
         }
+        self._number_names = [] if self._codes else list(self._columns)
         self.table = Table(Form.FRAME, list(self._columns.values())) if names else self._matrix
 
     def matrix(self, inputs: Tensors) -> Array:
@@ -61,6 +63,8 @@ class BoosterTable:
         if not self._columns or self._is_matrix(inputs):
             matrix: Array = self._matrix.features(inputs)
             return matrix.astype(np.float64, copy=False)
+        if (stacked := stack_numbers(inputs, self._number_names)) is not None:
+            return stacked
         renamed: Tensors = {}
         for name, array in inputs.items():
             if not array.size:

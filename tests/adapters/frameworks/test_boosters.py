@@ -258,3 +258,20 @@ def test_other_text_files_are_not_models(trained, tmp_path):
     (tmp_path / "notes/model.json").unlink()
     models = Finder([tmp_path], None, None).scan().values()
     assert [found.sources[0].file.name for found in models] == ["model.onnx", "forest.joblib"]
+
+
+@pytest.mark.parametrize("kind", [XGBoostModel, LightGBMModel])
+def test_small_calls_have_the_bits_of_the_library(kind, tmp_path):
+    frame, rng = pd.DataFrame(X, columns=list("abcd")), np.random.default_rng(1)
+    is_xgboost = kind is XGBoostModel
+    estimator = xgboost.XGBClassifier(**XGB) if is_xgboost else lightgbm.LGBMClassifier(**LGB)
+    model = loaded(kind, save(estimator.fit(frame, NOISY), tmp_path / "model.bst"))
+    answers = []
+    for count in (1, 1, 2, 4, 33):
+        types = rng.choice(["f8", "f4", "f2"], 4)
+        rows = frame.sample(count, random_state=rng).astype(dict(zip(frame, types, strict=True)))
+        expected = estimator.predict_proba(rows.astype(float))
+        for inputs in (columns(rows), {"x": rows.to_numpy(float)}):
+            answers.append((model.run(inputs)["predict_proba"], expected))
+    for actual, expected in answers:  # Only now, so that a later call can spoil an earlier answer.
+        np.testing.assert_array_equal(actual, expected, strict=True)

@@ -13,6 +13,7 @@ from kserve_v2_adapters.common.booster import BoosterModel
 from kserve_v2_adapters.common.booster_table import Features
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.common.tensors import Array, Tensors, listed, summary
+from kserve_v2_adapters.frameworks.xgboost.dense import DenseScorer
 
 _CLASSIFYING = ("binary:logistic", "binary:hinge", "multi:softmax", "multi:softprob")
 LIBRARY_NOISE = re.compile(r"\[[\d:]+\] \S+:\d+: |Stack trace:.*", re.S)
@@ -56,7 +57,12 @@ class XGBoostModel(BoosterModel):
         self._has_classes = int(learner["learner_model_param"]["num_class"]) > 1
         self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
         best = booster.attr("best_iteration")
-        self._best_trees = (0, 0 if best is None or self._is_linear else int(best) + 1)
+        best_trees = (0, 0 if best is None or self._is_linear else int(best) + 1)
+        self._scorers = {
+            (all_trees, margins): DenseScorer(booster, (0, 0) if all_trees else best_trees, margins)
+            for all_trees in (False, True)
+            for margins in (False, True)
+        }
         return _features(booster)
 
     def _scores(self, matrix: Array, all_trees: bool, margins: bool = False) -> Array:
@@ -66,12 +72,7 @@ class XGBoostModel(BoosterModel):
                     self._data(matrix), output_margin=margins, validate_features=False
                 )
             else:
-                scores = self.booster.inplace_predict(
-                    matrix,
-                    iteration_range=(0, 0) if all_trees else self._best_trees,
-                    predict_type="margin" if margins else "value",
-                    validate_features=False,
-                )
+                scores = self._scorers[all_trees, margins](matrix)
         except ValueError as error:
             raise ValueError(LIBRARY_NOISE.sub("", str(error))) from None
         return np.asarray(scores)
