@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Catalog, LoadStatus
+from kserve_v2.engine.repository.disk_threads import SharedScans, read_disk
 from kserve_v2.engine.repository.finder import Finder, Found
 from kserve_v2.engine.repository.fingerprints import fingerprints
 from kserve_v2.engine.repository.loader import Loader
@@ -39,6 +40,7 @@ class Control:
         self._loader = loader
         self._finder = finder
         self._options = options
+        self._scans = SharedScans()
         self._asked_for: set[str] = set()  # as against those loaded only for an ensemble
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # When each model's last call read its files, and its error; if it was a plain load.
@@ -60,7 +62,7 @@ class Control:
     async def start(self, names: list[str], models: Mapping[str, Found]) -> None:
         """With `exit_on_error`, the first failure stops the rest, and is raised."""
         polls = self._options.model_control_mode == "poll"
-        seen = await asyncio.to_thread(_snapshots, models) if polls else {}
+        seen = await read_disk(_snapshots, models) if polls else {}
 
         async def load(name: str) -> None:
             try:
@@ -120,14 +122,16 @@ class Control:
         # Plain calls that pile up behind one load are all served by the next.
         read_at, error = self._last_load.pop(name, (0.0, ""))
         if config is not None or read_at <= asked:
-            models = await self._scan()
+            models = await self._find(finder, {name})
             if name not in models:
                 broken = [each for each, found in models.items() if found.error]
                 hint = f"; these folders could not be read: {listed(broken)}" if broken else ""
                 raise NotFound(f"the repository has no model {quoted(name)}{hint}")
             if config is not None:
                 found = models[name]
-                models[name] = await asyncio.to_thread(finder.with_config, name, found, config)
+                models[name] = await read_disk(finder.with_config, name, found, config)
+                if members := _members(models[name]) - models.keys():
+                    models = await self._find(finder, members) | models
             self._asked_for.add(name)
             read_at, error = models[name].read_at, await self._follow(name, models, again=True)
         if config is None:
@@ -166,11 +170,23 @@ class Control:
             )
         return self._finder
 
+    async def _find(self, finder: Finder, names: set[str]) -> dict[str, Found]:
+        """At least these models and their members, if the repository has them."""
+        while (models := await read_disk(finder.look_up, names)) is not None:
+            wanted = names.union(*map(_members, models.values()))
+            # A member that got its config from a load call may have other members than its files.
+            sources = self._loader.sources()
+            wanted.update(m for each in sources if each.name in names for m in each.members)
+            if wanted == names:
+                return models
+            names = wanted
+        return await self._scan()
+
     async def _scan(self) -> dict[str, Found]:
         assert self._finder is not None
         self._finder.keep_only(self._loader.sources())
         try:
-            models = await asyncio.to_thread(self._finder.scan)
+            models = await self._scans.scan(self._finder)
         except LoadError as error:
             raise Unavailable(f"the repository cannot be read: {error}") from None
         for name, status in list(self._catalog.absent.items()):
@@ -182,13 +198,13 @@ class Control:
         while True:
             await asyncio.sleep(self._options.repository_poll_secs)
             try:
-                if (first := await asyncio.to_thread(_snapshots, await self._scan())) == seen:
+                if (first := await read_disk(_snapshots, await self._scan())) == seen:
                     continue
                 models = await self._scan()
             except Unavailable as error:
                 log.error("%s; the models stay as they are", error)
                 continue
-            second = await asyncio.to_thread(_snapshots, models)
+            second = await read_disk(_snapshots, models)
             # Files that differ between two scans are being moved or copied, and can wait.
             for name in sorted(seen.keys() | second.keys()):
                 if (snapshot := second.get(name)) != first.get(name):
@@ -212,6 +228,10 @@ class Control:
             return str(error)
         log.info("loaded model %s", quoted(name))
         return ""
+
+
+def _members(found: Found) -> set[str]:
+    return {member for source in found.sources for member in source.members}
 
 
 def _snapshots(models: Mapping[str, Found]) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """Finds what is on disk now, in our layout or another's. It blocks, so it runs in a thread."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
@@ -32,7 +32,7 @@ def installed_layouts() -> dict[str, Layout]:
 
 
 class Finder:
-    """Models get their names from this scan alone, so a caller's name never becomes a path."""
+    """Paths come from listing folders alone, so a caller's name never becomes one."""
 
     def __init__(self, paths: Sequence[Path], name: str | None, layout: Layout | None) -> None:
         if name is not None:
@@ -43,6 +43,8 @@ class Finder:
         self.skipped: list[Path] = []  # by the last scan
         self.own = OwnLayout()
         self._name = name
+        # By repository, the models that each of its entries held at the last whole scan.
+        self._held: dict[Path, dict[str, set[str]]] = {}
         self._only_foreign = layout is not None
         self._foreign = [layout] if layout else list(installed_layouts().values())
 
@@ -71,6 +73,32 @@ class Finder:
             return {self._name: found}
         return models
 
+    def look_up(self, names: Set[str]) -> dict[str, Found] | None:
+        """These models, from the entries that held them and from any new ones.
+
+        None if that does not find them all, and only a whole scan can tell.
+        """
+        models: dict[str, Found] = {}
+        began, repositories = monotonic(), [self._held.get(path) for path in self.paths]
+        for path, held in zip(self.paths, repositories, strict=True):
+            if held is None or self._name:
+                return None
+            try:
+                entries = sorted(each.name for each in path.iterdir())
+                read = [
+                    each
+                    for entry in entries
+                    if entry in names or not held.get(entry) or not names.isdisjoint(held[entry])
+                    for each in self._read_entry(path / entry)
+                ]
+            except OSError:
+                return None
+            for name, found in read:
+                if name in names:
+                    models[name] = _joined(name, models[name], found) if name in models else found
+                    models[name].read_at = began
+        return models if models.keys() == names else None
+
     def with_config(self, name: str, found: Found, config: Mapping[str, Any]) -> Found:
         """Read a model again, with the configuration that a load call brought."""
         assert found.place is not None
@@ -93,18 +121,36 @@ class Finder:
         is_own = not self._only_foreign and self.own.is_model(path)
         if is_own or any(layout.is_model(path) for layout in self._foreign):
             return self._read(path, path.name)
-        models, skipped = [], []
-        for folder in sorted(path.iterdir()):
-            if folder.is_dir() and not folder.name.startswith(_NEVER_MODELS):
-                models += (found := self._read(self._home_of(folder), folder.name))
-                skipped += [] if found or folder.name.startswith("_") else [folder]
-            elif folder.is_file() and self._layouts_for(folder) and folder.name[0] != ".":
-                models += self._read(folder, folder.stem)
+        entries = {entry: self._read_entry(entry) for entry in sorted(path.iterdir())}
+        models = [each for found in entries.values() for each in found]
         if not self._only_foreign and all(name.isdigit() for name, _ in models):
             # Not a repository after all, if these are one model's versions.
+            self._held.pop(path, None)
             return self._read_own(path, path.name) or models
-        self.skipped += skipped
+        self._remember_entries(path, entries)
+        self.skipped += [
+            entry
+            for entry, found in entries.items()
+            if not found and entry.is_dir() and not entry.name.startswith((*_NEVER_MODELS, "_"))
+        ]
         return models
+
+    def _remember_entries(
+        self, path: Path, entries: Mapping[Path, list[tuple[str, Found]]]
+    ) -> None:
+        """An entry that could not be read may yet turn out to hold any model."""
+        self._held[path] = {
+            entry.name: {name for name, _ in models}
+            for entry, models in entries.items()
+            if not any(found.error for _, found in models)
+        }
+
+    def _read_entry(self, entry: Path) -> list[tuple[str, Found]]:
+        if entry.is_dir() and not entry.name.startswith(_NEVER_MODELS):
+            return self._read(self._home_of(entry), entry.name)
+        if entry.is_file() and self._layouts_for(entry) and entry.name[0] != ".":
+            return self._read(entry, entry.stem)
+        return []
 
     def _home_of(self, folder: Path) -> Path:
         return folder

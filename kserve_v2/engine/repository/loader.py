@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Catalog, LoadStatus
+from kserve_v2.engine.repository.disk_threads import read_disk
 from kserve_v2.engine.repository.finder import Found
 from kserve_v2.engine.repository.fingerprints import fingerprints
 from kserve_v2.engine.repository.served import ServedModel, start_scheduler
@@ -144,7 +145,7 @@ class Loader:
 
     async def _copies(self, name: str, found: Found, again: bool) -> dict[str, ServedModel]:
         old = self._catalog.serving.get(name, {})
-        prints = await asyncio.to_thread(fingerprints, found) if self._reloads else {}
+        prints = await read_disk(fingerprints, found) if self._reloads else {}
         kept = {
             source.version: model
             for source in found.sources

@@ -68,6 +68,11 @@ class RemoteFinder(Finder):
             self._current |= {found.place for _, found in models if found.place}
         return models
 
+    def _remember_entries(
+        self, path: Path, entries: Mapping[Path, list[tuple[str, Found]]]
+    ) -> None:
+        """Nothing, so each load scans: only a scan brings the local copies up to date."""
+
     def _home_of(self, folder: Path) -> Path:
         return folder if folder.parent in self._local else folder.resolve()
 
