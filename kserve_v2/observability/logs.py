@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
+from kserve_v2.observability.log_writer import writer_for
 from kserve_v2.protocol.errors import InvalidRequest, Unsupported, quoted, suggestion
 
 _ESCAPES = {
@@ -51,12 +52,39 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(line | self._source | facts)
 
 
+class _StandardError(logging.StreamHandler[TextIO]):
+    def emit(self, record: logging.LogRecord) -> None:
+        if (writer := writer_for(self.stream)) is None:
+            super().emit(record)
+            return
+        try:
+            writer.notice = self._notice
+            writer.write(_as_line(self.format(record)))
+        except Exception:
+            self.handleError(record)
+
+    def flush(self) -> None:
+        if writer_for(self.stream) is None:
+            super().flush()
+
+    def _notice(self, count: int) -> bytes:
+        text = f"{count} log lines were dropped, because standard error was not read in time"
+        return _as_line(self.format(logging.LogRecord("", logging.WARNING, "", 0, text, (), None)))
+
+
 def say(text: str, stream: TextIO | None = None) -> None:
     """Print for a person, whatever the level; or, among JSON lines, as one more."""
     if settings["json"]:
         level = logging.ERROR if stream is sys.stderr else logging.INFO
         text = _JsonFormatter("").format(logging.LogRecord("", level, "", 0, text, (), None))
-    print(text + "\n", end="", file=stream, flush=True)  # One write: workers share the stream.
+    if writer := writer_for(stream or sys.stdout):
+        writer.write(_as_line(text))
+    else:
+        print(text + "\n", end="", file=stream, flush=True)  # One write: workers share the stream.
+
+
+def _as_line(text: str) -> bytes:
+    return f"{text}\n".encode(errors="backslashreplace")
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:
@@ -74,7 +102,7 @@ def configure_logging(changes: Mapping[str, Any], source: str = "") -> None:
     handler = (
         logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
         if file
-        else logging.StreamHandler()
+        else _StandardError()
     )
     text = _Formatter(f"%(asctime)s %(levelname)s {label}%(message)s")
     handler.setFormatter(_JsonFormatter(source) if settings["json"] else text)

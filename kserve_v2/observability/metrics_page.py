@@ -11,6 +11,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from kserve_v2.observability.host_metrics import gauges
+from kserve_v2.observability.log_writer import dropped_lines
 from kserve_v2.observability.model_metrics import ModelMetrics, histogram_samples
 from kserve_v2.observability.stats import (
     BACKEND,
@@ -150,6 +151,8 @@ class _Page(Collector):
                 yield _family(series.name, series.kind, series.meaning, _samples(series, subjects))
         for name, meaning, value in gauges():
             yield _family(name, "gauge", meaning, [(name, {}, value)])
+        name, meaning = "kserve_v2_log_lines_dropped_total", "Log lines that nobody read in time."
+        yield _family(name, "counter", meaning, [(name, {}, dropped_lines())])
         for name, (meaning, read) in _HISTOGRAMS.items():
             each_model = (histogram_samples(name, models[m], *read(m.stats)) for m in models)
             yield _family(name, "histogram", meaning, chain.from_iterable(each_model))
