@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kserve_v2_conformance.options import CannotTest, Options
 from kserve_v2_conformance.reference_models import LAYOUTS, write_models
-from kserve_v2_conformance.reports.console import Progress, summary
+from kserve_v2_conformance.reports.console import GROUP_WIDTH, Progress, summary
 from kserve_v2_conformance.reports.files import as_json, as_junit, as_markdown
 from kserve_v2_conformance.reports.words import printable
 from kserve_v2_conformance.runner import run
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
             return 0
         if given.list:
             for check in select(options):
-                print(f"{check.level:7}{check.group:13}{check.name}: {check.rule}")
+                print(f"{check.level:7}{check.group:{GROUP_WIDTH}}{check.name}: {check.rule}")
             return 0
         report = run(options, Progress())
         print(summary(report))
@@ -85,30 +85,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--wait", type=_wait, default=0.0, metavar="SECONDS", help="for it to be ready")
 
     add = parser.add_argument_group("what to test").add_argument
-    add(
-        "--model",
-        dest="models",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="in place of all that are found",
-    )
-    add(
-        "--sample",
-        dest="samples",
-        action="append",
-        default=[],
-        metavar="[MODEL=]FILE",
-        help="a valid inference request, in JSON",
-    )
-    add(
-        "--check",
-        dest="checks",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="a check or a group; * is a wildcard",
-    )
+    for name, metavar, meaning in (
+        ("model", "NAME", "in place of all that are found"),
+        ("sample", "[MODEL=]FILE", "a valid inference request, in JSON"),
+        ("check", "NAME", "a check or a group; * is a wildcard"),
+    ):
+        add(
+            f"--{name}", dest=f"{name}s", action="append", default=[], metavar=metavar, help=meaning
+        )
     add("--level", type=str.lower, choices=("must", "should"), help="only the checks of one level")
     add("--risky", action="store_true", help="also run checks that may crash the server")
     add("--allow-changes", action="store_true", help="also run checks that change its state")

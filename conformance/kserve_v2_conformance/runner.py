@@ -116,11 +116,8 @@ class _Runner:
             failure = Failure("a reply of the documented form", shown(error))
         result.seconds = time.monotonic() - began
         if failure:
-            result.outcome, result.expected, result.actual = (
-                FAILED,
-                failure.expected,
-                failure.actual,
-            )
+            result.outcome = FAILED
+            result.expected, result.actual = failure.expected, failure.actual
             command = trial.wire.last_command
             result.request = command() if command else ""
             result.rerun = _rerun_command(self._target.options, result)

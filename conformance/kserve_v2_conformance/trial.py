@@ -7,9 +7,9 @@ from kserve_v2_conformance.subject import Subject
 from kserve_v2_conformance.target import Target
 from kserve_v2_conformance.tensors import Tensor, compare
 from kserve_v2_conformance.verdicts import Failure, NoReply, Skip, require
-from kserve_v2_conformance.wires.base import JSON, Inference, Reply, Wire
+from kserve_v2_conformance.wires.base import JSON, Inference, Reply, Wire, model_path
 from kserve_v2_conformance.wires.grpc import GrpcWire
-from kserve_v2_conformance.wires.http import HttpWire, model_path
+from kserve_v2_conformance.wires.http import HttpWire
 
 NO_SUCH_NAME = "conformance-no-such-name"
 
@@ -75,17 +75,16 @@ class Trial:
     def first_input(self) -> Tensor:
         return self.request().inputs[0]
 
-    def infer_with(self, tensor: Tensor, in_place_of: str | None = None) -> Reply:
-        name = in_place_of or tensor.name
-        return self.infer(inputs=[tensor if t.name == name else t for t in self.request().inputs])
+    def infer_with(self, tensor: Tensor) -> Reply:
+        inputs = [tensor if each.name == tensor.name else each for each in self.request().inputs]
+        return self.infer(inputs=inputs)
 
     def document(self) -> dict[str, Any]:
         """The plain request's JSON, to change and then `post`."""
         return self.http.encode(self.request())[0]
 
-    def post(self, document: Any, binary: bytes | None = None, **headers: str | None) -> Reply:
-        named = {name.replace("_", "-"): value for name, value in headers.items()}
-        return self.http.post(self.infer_path, document, binary, named)
+    def post(self, document: Any, binary: bytes | None = None) -> Reply:
+        return self.http.post(self.infer_path, document, binary)
 
     def steady(self) -> Reply:
         """The baseline, for checks that compare answers."""

@@ -18,6 +18,7 @@ import yaml
 
 from harness import ROOT, run, serve, tensor, tool, write_model
 from kserve_v2_conformance.cli import main
+from kserve_v2_conformance.registry import CHECKS
 
 PAGE = (ROOT / "docs/guides/conformance.md").read_text()
 HOSTILE = "<img src=x> | ``` \x1b[2J"
@@ -259,3 +260,9 @@ def test_the_runner_imports_none_of_the_server():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
     copies = ("kserve_v2/protocol", "conformance/kserve_v2_conformance/wires")
     assert len({(ROOT / each / "descriptors.binpb").read_bytes() for each in copies}) == 1
+
+
+def test_the_list_keeps_long_group_names_apart_from_the_checks(capsys):
+    assert main(["--list"]) == 0
+    listed = [line.partition(":")[0].split() for line in capsys.readouterr().out.splitlines()]
+    assert sorted(listed) == sorted([each.level, each.group, each.name] for each in CHECKS.values())

@@ -30,8 +30,7 @@ def too_few_values(t: Trial) -> Reply:
 
 
 def _refused(t: Trial, **changes: Any) -> None:
-    first = t.first_input()
-    expect_refusal(t.infer_with(replace(first, **changes), first.name))
+    expect_refusal(t.infer_with(replace(t.first_input(), **changes)))
 
 
 @check(MUST, _ERROR, per=None)

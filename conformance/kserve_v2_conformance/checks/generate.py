@@ -9,8 +9,7 @@ from kserve_v2_conformance.extension_models import MIRROR, STREAM
 from kserve_v2_conformance.registry import SHOULD, check, extension_page, reference
 from kserve_v2_conformance.trial import Trial, expect_refusal
 from kserve_v2_conformance.verdicts import Failure, Skip, expect, require, shown
-from kserve_v2_conformance.wires.base import HTTP, Reply
-from kserve_v2_conformance.wires.http import model_path
+from kserve_v2_conformance.wires.base import HTTP, Reply, model_path
 
 _generate_check = partial(check, SHOULD, extension_page("Generate"), (HTTP,))
 _PLAIN, _DECOUPLED = reference(MIRROR), reference(STREAM)

@@ -32,20 +32,14 @@ _CONTROL_IS_OFF = (
 )
 
 
-def _index(t: Trial, only_ready: bool) -> list[dict[str, Any]]:
-    reply = t.wire.index(only_ready).succeeded()
-    entries: list[dict[str, Any]] = reply.document
-    named = isinstance(entries, list) and all(
-        isinstance(e, dict) and e.get("name") for e in entries
-    )
-    require(named, 'a list of objects with a "name"', reply)
-    return entries
+def _index(t: Trial, only_ready: bool = False) -> list[dict[str, Any]]:
+    return t.wire.index(only_ready).named_objects()
 
 
 @_repository_check()
 def index_lists_ready_models(t: Trial) -> None:
     """The index lists each model that serves, with the state READY."""
-    ready = {entry["name"] for entry in _index(t, False) if entry.get("state") == "READY"}
+    ready = {entry["name"] for entry in _index(t) if entry.get("state") == "READY"}
     missing = [model.name for model in t.target.subjects if model.name not in ready]
     require(not missing, f"READY for {missing}", sorted(ready))
 
@@ -53,7 +47,7 @@ def index_lists_ready_models(t: Trial) -> None:
 @_repository_check()
 def index_can_list_only_ready_models(t: Trial) -> None:
     """With "ready": true, the index lists nothing that is not ready."""
-    others = [entry for entry in _index(t, True) if entry.get("state") != "READY"]
+    others = [entry for entry in _index(t, only_ready=True) if entry.get("state") != "READY"]
     require(not others, "only the state READY", others)
 
 
@@ -101,7 +95,7 @@ def unloaded_model_stays_in_the_index(t: Trial) -> None:
     """The index still lists an unloaded model, with a state other than READY."""
     t = _spare_model(t)
     with _unloaded(t):
-        states = [entry.get("state") for entry in _index(t, False) if entry["name"] == t.model.name]
+        states = [entry.get("state") for entry in _index(t) if entry["name"] == t.model.name]
         require(states and "READY" not in states, f"{t.model.name!r} listed, not READY", states)
 
 

@@ -10,8 +10,7 @@ from kserve_v2_conformance.registry import MUST, SHOULD, check, echo_of, practic
 from kserve_v2_conformance.tensors import FLOATS
 from kserve_v2_conformance.trial import NO_SUCH_NAME, Trial, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, expect, require
-from kserve_v2_conformance.wires.base import HTTP, JSON, Reply
-from kserve_v2_conformance.wires.http import model_path
+from kserve_v2_conformance.wires.base import HTTP, JSON, Reply, model_path
 
 _JSON = (JSON,)
 _REQUEST = spec("Inference Request JSON Object")

@@ -28,13 +28,7 @@ _REQUEST, _RAW = to_classifier([_SCORES]), pack("FP32", _SCORES)
 
 
 def _regions(t: Trial, name: str = "", kind: str = "system") -> list[dict[str, Any]]:
-    reply = region_status(t.wire, name, kind).succeeded()
-    regions: list[dict[str, Any]] = reply.document
-    named = isinstance(regions, list) and all(
-        isinstance(e, dict) and e.get("name") for e in regions
-    )
-    require(named, 'a list of objects with a "name"', reply)
-    return regions
+    return region_status(t.wire, name, kind).named_objects()
 
 
 def _infer_from(t: Trial, span: dict[str, Any]) -> Reply:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 
+from kserve_v2_conformance.checks import GROUPS
 from kserve_v2_conformance.reports.words import details, notices, places, printable, tallies, title
 from kserve_v2_conformance.results import FAILED, KNOWN, PASSED, SKIPPED, Report, Result, outcome_of
 
+GROUP_WIDTH = max(map(len, GROUPS)) + 2
 _MARKS = {PASSED: ".", FAILED: "F", KNOWN: "x", SKIPPED: "s"}
 
 
@@ -17,7 +19,7 @@ class Progress:
     def __call__(self, results: list[Result]) -> None:
         group = results[0].check.group
         if group != self._group:
-            print(("\n" if self._group else "") + f"{group:18}", end="")
+            print(("\n" if self._group else "") + f"{group:{GROUP_WIDTH}}", end="")
             self._group = group
         print(_MARKS[outcome_of(results)], end="", flush=True)
 

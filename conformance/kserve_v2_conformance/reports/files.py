@@ -66,13 +66,10 @@ def as_junit(report: Report) -> str:
         kind = "failure" if report.strict else "skipped"
         _mark(_case(suite, "conformance.known_failures", line), kind, "unexpected pass")
     counts = Counter(mark.tag for case in suite for mark in case)
-    totals = {
-        "failures": counts["failure"],
-        "errors": counts["error"],
-        "skipped": counts["skipped"],
-    }
-    for key, value in {"tests": len(suite), **totals, "time": round(report.seconds, 3)}.items():
-        suite.set(key, str(value))
+    suite.set("tests", str(len(suite)))
+    for key, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(key, str(counts[tag]))
+    suite.set("time", str(round(report.seconds, 3)))
     ElementTree.SubElement(suite, "system-out").text = "\n".join(map(printable, notices(report)))
     root = ElementTree.Element("testsuites")
     root.append(suite)

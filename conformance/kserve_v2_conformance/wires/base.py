@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
+from kserve_v2_conformance.options import Options
 from kserve_v2_conformance.tensors import DATATYPES, Tensor
 from kserve_v2_conformance.verdicts import Failure, require, shown
 
@@ -56,6 +58,20 @@ class Reply:
         require(isinstance(self.succeeded().document, dict), "a JSON object", self)
         return self.document.get(name)
 
+    def unwrap(self, name: str) -> "Reply":
+        """gRPC has in one field of its message what REST gives as the whole body."""
+        if self.message is not None:
+            self.document = self.document.get(name, {})
+        return self
+
+    def named_objects(self) -> list[dict[str, Any]]:
+        objects: list[dict[str, Any]] = self.succeeded().document
+        named = isinstance(objects, list) and all(
+            isinstance(each, dict) and each.get("name") for each in objects
+        )
+        require(named, 'a list of objects with a "name"', self)
+        return objects
+
     def entries(self) -> list[dict[str, Any]]:
         """The outputs, once their names, datatypes and shapes are known to be well formed."""
         entries: list[dict[str, Any]] = self.field("outputs")
@@ -88,44 +104,58 @@ def check_tensor_fields(entry: Any, least_size: int) -> None:
     )
 
 
+def model_path(model: str, version: str = "") -> str:
+    path = f"/v2/models/{quote(model, safe='')}"
+    return f"{path}/versions/{quote(version, safe='')}" if version else path
+
+
 class Wire(ABC):
     """One encoding. `last_command` repeats its latest call."""
 
     transport: str
     last_command: Callable[[], str] | None = None
 
-    def __init__(self, encoding: str) -> None:
+    def __init__(self, encoding: str, options: Options) -> None:
         self.encoding = encoding
+        self.options = options
 
     @abstractmethod
-    def live(self) -> Reply: ...
-
-    @abstractmethod
-    def ready(self) -> Reply: ...
-
-    @abstractmethod
-    def model_ready(self, model: str, version: str = "") -> Reply: ...
-
-    @abstractmethod
-    def says_yes(self, reply: Reply) -> bool:
-        """What a reply of the three calls above means."""
-
-    @abstractmethod
-    def server_metadata(self) -> Reply: ...
-
-    @abstractmethod
-    def model_metadata(self, model: str, version: str = "") -> Reply: ...
+    def call(self, path: str, body: Any, method: str, /, **fields: Any) -> Reply:
+        """REST takes the path and the body, and is a GET with none. gRPC takes the rest."""
 
     @abstractmethod
     def infer(self, request: Inference) -> Reply: ...
 
     @abstractmethod
+    def says_yes(self, reply: Reply) -> bool:
+        """What a reply of the next three calls means."""
+
+    def live(self) -> Reply:
+        return self.call("/v2/health/live", None, "ServerLive")
+
+    def ready(self) -> Reply:
+        return self.call("/v2/health/ready", None, "ServerReady")
+
+    def model_ready(self, model: str, version: str = "") -> Reply:
+        path = model_path(model, version) + "/ready"
+        return self.call(path, None, "ModelReady", name=model, version=version)
+
+    def server_metadata(self) -> Reply:
+        return self.call("/v2", None, "ServerMetadata")
+
+    def model_metadata(self, model: str, version: str = "") -> Reply:
+        path = model_path(model, version)
+        return self.call(path, None, "ModelMetadata", name=model, version=version)
+
     def index(self, only_ready: bool = False) -> Reply:
         """Its document is a list."""
+        body = {"ready": only_ready}
+        return self.call("/v2/repository/index", body, "RepositoryIndex", **body).unwrap("models")
 
-    @abstractmethod
     def control(self, action: str, model: str) -> Reply:
         """The action is "load" or "unload"."""
+        path = f"/v2/repository/models/{quote(model, safe='')}/{action}"
+        return self.call(path, {}, f"RepositoryModel{action.title()}", model_name=model)
 
     def cannot_carry(self, datatype: str) -> bool:
         """JSON has no 16-bit floats that all servers agree on, and typed gRPC has none at all."""

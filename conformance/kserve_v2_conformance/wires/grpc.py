@@ -78,36 +78,15 @@ class GrpcWire(Wire):
     transport = GRPC
 
     def __init__(self, encoding: str, options: Options, channel: grpc.Channel) -> None:
-        super().__init__(encoding)
-        self.options = options
+        super().__init__(encoding, options)
         self._channel = channel
         self._metadata = tuple((name.lower(), value) for name, value in options.headers.items())
 
-    def live(self) -> Reply:
-        return self.call("ServerLive")
-
-    def ready(self) -> Reply:
-        return self.call("ServerReady")
-
-    def model_ready(self, model: str, version: str = "") -> Reply:
-        return self.call("ModelReady", name=model, version=version)
+    def call(self, path: str, body: Any, method: str, /, **fields: Any) -> Reply:
+        return self.send(method, message_classes(method)[0](**fields))
 
     def says_yes(self, reply: Reply) -> bool:
         return reply.ok and any(reply.document.values())
-
-    def server_metadata(self) -> Reply:
-        return self.call("ServerMetadata")
-
-    def model_metadata(self, model: str, version: str = "") -> Reply:
-        return self.call("ModelMetadata", name=model, version=version)
-
-    def index(self, only_ready: bool = False) -> Reply:
-        reply = self.call("RepositoryIndex", ready=only_ready)
-        reply.document = reply.document and reply.document["models"]
-        return reply
-
-    def control(self, action: str, model: str) -> Reply:
-        return self.call(f"RepositoryModel{action.title()}", model_name=model)
 
     def infer(self, request: Inference) -> Reply:
         return self.send("ModelInfer", self.encode(request))
@@ -135,9 +114,6 @@ class GrpcWire(Wire):
                 message.outputs.add(name=name).parameters, request.output_parameters.get(name, {})
             )
         return message
-
-    def call(self, method: str, **fields: Any) -> Reply:
-        return self.send(method, message_classes(method)[0](**fields))
 
     def send(self, method: str, request: Any, compression: grpc.Compression | None = None) -> Reply:
         command = self.last_command = lambda: self._grpcurl(method, [request])
@@ -172,7 +148,7 @@ class GrpcWire(Wire):
             return replies, self._failed(error, command)
         finally:
             call.cancel()
-        return replies, Reply(True, "OK", False, None, None, "", command, _read_outputs)
+        return replies, _status("OK", None, command)
 
     def _failed(self, error: Any, command: Any) -> Reply:
         code, details = error.code().name, error.details() or ""
@@ -181,16 +157,7 @@ class GrpcWire(Wire):
         # A server may itself answer UNAVAILABLE, for a model that is not ready or is busy.
         if code == "UNAVAILABLE" and not self._is_connected():
             raise NoReply(f"UNAVAILABLE: {shown(details, 200)}") from None
-        return Reply(
-            False,
-            code,
-            code in _CALLERS_FAULT,
-            None,
-            details,
-            details[:400],
-            command,
-            _read_outputs,
-        )
+        return _status(code, details, command)
 
     def _is_connected(self) -> bool:
         stub: Any = self._channel.unary_unary(f"/{SERVICE}/ServerLive")
@@ -226,11 +193,14 @@ def _parse(method: str, payload: bytes) -> Any:
         raise Failure(f"a {kind.DESCRIPTOR.name}", shown(payload)) from None
 
 
+def _status(code: str, error: str | None, command: Any) -> Reply:
+    ok, text = code == "OK", (error or "")[:400]
+    return Reply(ok, code, code in _CALLERS_FAULT, None, error, text, command, _read_outputs)
+
+
 def _reply(message: Any, command: Any) -> Reply:
-    document = _plain(message)
-    return Reply(
-        True, "OK", False, document, None, shown(document), command, _read_outputs, message=message
-    )
+    document, reply = _plain(message), _status("OK", None, command)
+    return replace(reply, document=document, text=shown(document), message=message)
 
 
 def _streamed(payload: bytes, model: str, command: Any) -> Reply:

@@ -11,12 +11,12 @@ import zlib
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from kserve_v2_conformance.options import CannotTest, Options
 from kserve_v2_conformance.tensors import FLOATS, Tensor, flattened, pack, rounded, unpack
 from kserve_v2_conformance.verdicts import Failure, NoReply, Skip, require, shown
-from kserve_v2_conformance.wires.base import BINARY, HTTP, Inference, Reply, Wire
+from kserve_v2_conformance.wires.base import BINARY, HTTP, Inference, Reply, Wire, model_path
 from kserve_v2_conformance.wires.shell import LONGEST_BODY, connection_flags
 
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -24,17 +24,11 @@ _LARGEST_REPLY = 256 << 20
 _FLOAT_WORDS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
-def model_path(model: str, version: str = "") -> str:
-    path = f"/v2/models/{quote(model, safe='')}"
-    return f"{path}/versions/{quote(version, safe='')}" if version else path
-
-
 class HttpWire(Wire):
     transport = HTTP
 
     def __init__(self, encoding: str, options: Options) -> None:
-        super().__init__(encoding)
-        self.options = options
+        super().__init__(encoding, options)
         given = options.http or ""
         scheme = "https" if options.uses_tls else "http"
         try:
@@ -50,29 +44,11 @@ class HttpWire(Wire):
         self.url = f"{url.scheme}://{self.host}{self.prefix}"
         self.tls = _tls_context(options) if url.scheme == "https" else None
 
-    def live(self) -> Reply:
-        return self.send("GET", "/v2/health/live")
-
-    def ready(self) -> Reply:
-        return self.send("GET", "/v2/health/ready")
-
-    def model_ready(self, model: str, version: str = "") -> Reply:
-        return self.send("GET", model_path(model, version) + "/ready")
+    def call(self, path: str, body: Any, method: str, /, **fields: Any) -> Reply:
+        return self.send("GET", path) if body is None else self.post(path, body)
 
     def says_yes(self, reply: Reply) -> bool:
         return reply.ok
-
-    def server_metadata(self) -> Reply:
-        return self.send("GET", "/v2")
-
-    def model_metadata(self, model: str, version: str = "") -> Reply:
-        return self.send("GET", model_path(model, version))
-
-    def index(self, only_ready: bool = False) -> Reply:
-        return self.post("/v2/repository/index", {"ready": only_ready})
-
-    def control(self, action: str, model: str) -> Reply:
-        return self.post(f"/v2/repository/models/{quote(model, safe='')}/{action}", {})
 
     def infer(self, request: Inference) -> Reply:
         path = model_path(request.model, request.version) + "/infer"
