@@ -150,9 +150,8 @@ class RuntimeModel(Model):
 
     def _add_routes(self) -> None:
         if handlers := get_custom_handlers(self._runtime):
-            from kserve_v2_adapters.servers.mlserver.custom_routes import (
-                CustomRoutes,
-            )  # FastAPI is slow to import.
+            # FastAPI is slow to import.
+            from kserve_v2_adapters.servers.mlserver.custom_routes import CustomRoutes
 
             self._routes = CustomRoutes(handlers)
             self.http_routes = [(each.rest_method.upper(), each.rest_path) for each, _ in handlers]

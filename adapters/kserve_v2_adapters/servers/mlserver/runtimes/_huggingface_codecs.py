@@ -82,39 +82,25 @@ def _only(tensor: RequestInput, values: list[Any]) -> Any:
 @codecs.register_input_codec
 class PILImageCodec(TextCodec):
     ContentType = "pillow_image"
+    _encode_element = staticmethod(_write_image)
+    _decode_element = staticmethod(_read_image)
+    _expected = "an image file as base64"
 
     @classmethod
     def can_encode(cls, payload: Any) -> bool:
         return isinstance(payload, list) and all(map(_is_image, payload))
 
-    @classmethod
-    def encode_output(
-        cls, name: str, payload: Any, use_bytes: bool = True, **kwargs: Any
-    ) -> ResponseOutput:
-        return text_column(name, map(_write_image, payload), cls.ContentType, use_bytes)
-
-    @classmethod
-    def decode_input(cls, request_input: RequestInput) -> list[Any]:
-        return decode_each(request_input, _read_image, "an image file as base64")
-
 
 @codecs.register_input_codec
 class HuggingfaceListJSONCodec(TextCodec):
     ContentType = "hg_jsonlist"
+    _encode_element = staticmethod(_write_json)
+    _decode_element = staticmethod(_read_json)
+    _expected = "a JSON document"
 
     @classmethod
     def can_encode(cls, payload: Any) -> bool:
         return is_list_of(payload, dict)
-
-    @classmethod
-    def encode_output(
-        cls, name: str, payload: Any, use_bytes: bool = True, **kwargs: Any
-    ) -> ResponseOutput:
-        return text_column(name, map(_write_json, payload), cls.ContentType, use_bytes)
-
-    @classmethod
-    def decode_input(cls, request_input: RequestInput) -> list[Any]:
-        return decode_each(request_input, _read_json, "a JSON document")
 
 
 @codecs.register_input_codec

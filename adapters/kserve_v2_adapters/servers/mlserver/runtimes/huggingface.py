@@ -1,4 +1,7 @@
-"""`mlserver_huggingface`: a request's inputs are the arguments of a pipeline."""
+"""`mlserver_huggingface`: a request's inputs are the arguments of a pipeline.
+
+Runtimes import the codecs and the settings from here too.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +15,7 @@ from kserve_v2_adapters.servers.mlserver.interface.errors import InferenceError
 from kserve_v2_adapters.servers.mlserver.interface.settings import ModelSettings
 from kserve_v2_adapters.servers.mlserver.interface.types import InferenceRequest, InferenceResponse
 from kserve_v2_adapters.servers.mlserver.interface.utils import to_absolute_path
-from kserve_v2_adapters.servers.mlserver.runtimes._huggingface_codecs import (
+from kserve_v2_adapters.servers.mlserver.runtimes._huggingface_codecs import (  # noqa: F401
     HuggingfaceListJSONCodec,
     HuggingfaceRequestCodec,
     HuggingfaceSingleJSONCodec,
@@ -25,18 +28,6 @@ from kserve_v2_adapters.servers.mlserver.runtimes._huggingface_settings import (
     HuggingFaceSettings,
     get_huggingface_settings,
 )
-
-__all__ = [
-    "HuggingFaceRuntime",
-    "HuggingFaceSettings",
-    "HuggingfaceListJSONCodec",
-    "HuggingfaceRequestCodec",
-    "HuggingfaceSingleJSONCodec",
-    "NumpyListCodec",
-    "PILImageCodec",
-    "RawCodec",
-    "get_huggingface_settings",
-]
 
 _GONE_IN_VERSION_5 = (
     "image-to-text",

@@ -9,12 +9,9 @@ from kserve_v2_adapters.servers.mlserver.interface.codecs.base import (
 )
 from kserve_v2_adapters.servers.mlserver.interface.codecs.elements import (
     TextCodec,
-    decode_each,
-    text_column,
 )
 from kserve_v2_adapters.servers.mlserver.interface.codecs.lists import is_list_of
 from kserve_v2_adapters.servers.mlserver.interface.codecs.string import encode_str
-from kserve_v2_adapters.servers.mlserver.interface.types import RequestInput, ResponseOutput
 
 
 def _as_bytes(element: Any) -> Any:
@@ -36,17 +33,10 @@ def _decode(element: bytes | str) -> Any:
 class Base64Codec(TextCodec):
     ContentType = "base64"
     TypeHint = list[bytes]
+    _encode_element = staticmethod(_encode)
+    _decode_element = staticmethod(_decode)
+    _expected = "base64 text"
 
     @classmethod
     def can_encode(cls, payload: Any) -> bool:
         return is_list_of(payload, bytes)
-
-    @classmethod
-    def encode_output(
-        cls, name: str, payload: Any, use_bytes: bool = True, **kwargs: Any
-    ) -> ResponseOutput:
-        return text_column(name, map(_encode, payload), cls.ContentType, use_bytes)
-
-    @classmethod
-    def decode_input(cls, request_input: RequestInput) -> list[bytes]:
-        return decode_each(request_input, _decode, "base64 text")

@@ -8,12 +8,9 @@ from kserve_v2_adapters.servers.mlserver.interface.codecs.base import (
 )
 from kserve_v2_adapters.servers.mlserver.interface.codecs.elements import (
     TextCodec,
-    decode_each,
-    text_column,
 )
 from kserve_v2_adapters.servers.mlserver.interface.codecs.lists import is_list_of
 from kserve_v2_adapters.servers.mlserver.interface.codecs.string import decode_str
-from kserve_v2_adapters.servers.mlserver.interface.types import RequestInput, ResponseOutput
 
 
 def _encode(moment: datetime | str) -> str:
@@ -28,17 +25,10 @@ def _decode(element: bytes | str) -> datetime:
 class DatetimeCodec(TextCodec):
     ContentType = "datetime"
     TypeHint = list[str | datetime]
+    _encode_element = staticmethod(_encode)
+    _decode_element = staticmethod(_decode)
+    _expected = "an ISO 8601 time, such as 2024-05-01T12:00:00"
 
     @classmethod
     def can_encode(cls, payload: Any) -> bool:
         return is_list_of(payload, datetime)
-
-    @classmethod
-    def encode_output(
-        cls, name: str, payload: Any, use_bytes: bool = True, **kwargs: Any
-    ) -> ResponseOutput:
-        return text_column(name, map(_encode, payload), cls.ContentType, use_bytes)
-
-    @classmethod
-    def decode_input(cls, request_input: RequestInput) -> list[datetime]:
-        return decode_each(request_input, _decode, "an ISO 8601 time, such as 2024-05-01T12:00:00")

@@ -1,7 +1,7 @@
 """What the codecs of BYTES tensors share: a conversion for each element."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from kserve_v2_adapters.common.tensors import quoted
 from kserve_v2_adapters.servers.mlserver.interface.codecs.base import InputCodec, as_input
@@ -44,8 +44,22 @@ def text_column(
 class TextCodec(InputCodec):
     """A codec whose elements are `bytes`, or `str` for a message that is sent as JSON."""
 
+    _encode_element: ClassVar[Callable[[Any], Any]]
+    _decode_element: ClassVar[Callable[[Any], Any]]
+    _expected: ClassVar[str]  # what an element must be, for an error's message
+
     @classmethod
     def encode_input(
         cls, name: str, payload: Any, use_bytes: bool = True, **kwargs: Any
     ) -> RequestInput:
         return as_input(cls.encode_output(name, payload, use_bytes=use_bytes))
+
+    @classmethod
+    def encode_output(
+        cls, name: str, payload: Any, use_bytes: bool = True, **kwargs: Any
+    ) -> ResponseOutput:
+        return text_column(name, map(cls._encode_element, payload), cls.ContentType, use_bytes)
+
+    @classmethod
+    def decode_input(cls, request_input: RequestInput) -> Any:
+        return decode_each(request_input, cls._decode_element, cls._expected)
