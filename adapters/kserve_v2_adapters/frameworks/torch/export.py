@@ -10,13 +10,12 @@ from kserve_v2 import Datatype, TensorSpec
 from kserve_v2_adapters.common.tensors import Tensors, check_inputs
 from kserve_v2_adapters.frameworks.torch.program import Program, trains
 from kserve_v2_adapters.frameworks.torch.values import (
+    NUMBERS,
     datatype_of,
     named_leaves,
     to_number,
     to_tensor,
 )
-
-_NUMBERS = {"int": Datatype.INT64, "float": Datatype.FP64, "bool": Datatype.BOOL}
 
 
 class ExportedProgram(Program):
@@ -76,7 +75,7 @@ class ExportedProgram(Program):
         return self.module(*arguments, **keywords)
 
     def _convert(self, name: str, array: Any) -> Any:
-        return to_number(name, array, int) if name in self._integers else to_tensor(name, array)
+        return to_number(name, array, "int") if name in self._integers else to_tensor(name, array)
 
 
 def _input_names(exported: Any, count: int) -> list[str]:
@@ -98,7 +97,7 @@ def _spec(name: str, value: Any, shape_of_plain: list[int]) -> TensorSpec:
         return TensorSpec(name, datatype_of(name, value.dtype), shape)
     element = value[0] if isinstance(value, list) and value else value
     kind = type(element).__name__.removeprefix("Sym").lower()
-    return TensorSpec(name, _NUMBERS.get(kind, Datatype.BYTES), shape_of_plain)
+    return TensorSpec(name, NUMBERS.get(kind, Datatype.BYTES), shape_of_plain)
 
 
 def _register_named_tuples(file: Path) -> None:

@@ -15,14 +15,9 @@ from kserve_v2_adapters.common.tensors import (
     quoted,
 )
 from kserve_v2_adapters.frameworks.torch.program import Program, RankSpec, trains
-from kserve_v2_adapters.frameworks.torch.values import datatype_of, to_number, to_tensor
+from kserve_v2_adapters.frameworks.torch.values import NUMBERS, datatype_of, to_number, to_tensor
 
 _DYNAMIC_QUANTISATION = re.compile(r"quantized::\w+_dynamic\(|aten::quantized_(lstm|gru)\(")
-_NUMBERS = {
-    "bool": (bool, Datatype.BOOL),
-    "int": (int, Datatype.INT64),
-    "float": (float, Datatype.FP64),
-}
 _TENSOR, _TEXT, _TEXTS, _DICT = "Tensor", "str", "List[str]", "Dict[str, Tensor]"
 
 
@@ -60,8 +55,8 @@ class ScriptProgram(Program):
         elif written in (_TEXT, _TEXTS):
             shape = [1 if written == _TEXT else -1]
             self.arguments.append(AnyShapeSpec(name, Datatype.BYTES, shape, optional=optional))
-        elif written in _NUMBERS:
-            self.arguments.append(AnyShapeSpec(name, _NUMBERS[written][1], [1], optional=optional))
+        elif written in NUMBERS:
+            self.arguments.append(AnyShapeSpec(name, NUMBERS[written], [1], optional=optional))
         elif optional:
             return
         else:
@@ -108,8 +103,8 @@ def _load(file: Path, is_traced: bool) -> Any:
 def _convert(name: str, array: Any, written: str) -> Any:
     if written == _TENSOR:
         return to_tensor(name, array)
-    if written in _NUMBERS:
-        return to_number(name, array, _NUMBERS[written][0])
+    if written in NUMBERS:
+        return to_number(name, array, written)
     rows = 1 if written == _TEXT else "N"
     if (
         not array.dtype.hasobject

@@ -8,6 +8,9 @@ import numpy as np
 from kserve_v2 import Datatype, LoadError
 from kserve_v2_adapters.common.tensors import Array, bad_input, quoted
 
+# The plain numbers that a program may take, by the names of their types.
+NUMBERS = {"bool": Datatype.BOOL, "int": Datatype.INT64, "float": Datatype.FP64}
+
 
 def datatype_of(name: str, dtype: Any) -> Datatype:
     for datatype in Datatype:
@@ -30,12 +33,12 @@ def to_tensor(name: str, array: Array) -> Any:
     return torch.from_numpy(array)
 
 
-def to_number(name: str, array: Array, kind: type) -> Any:
-    kinds = {bool: ("bool",), int: ("integer",), float: ("integer", "float")}[kind]
+def to_number(name: str, array: Array, kind: str) -> Any:
+    kinds = {"bool": ("bool",), "int": ("integer",), "float": ("integer", "float")}[kind]
     if array.size != 1 or Datatype.of(array.dtype).kind not in kinds:
         got = f"{Datatype.of(array.dtype)} {list(array.shape)}"
-        raise bad_input(name, f"the model takes one {kind.__name__}, got {got}")
-    return kind(array.item())
+        raise bad_input(name, f"the model takes one {kind}, got {got}")
+    return float(array.item()) if kind == "float" else array.item()
 
 
 def to_array(name: str, value: Any) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from kserve_v2 import Datatype
 from kserve_v2_adapters.common.tensors import Array, Tensors, as_text, bad_input, listed, summary
+from kserve_v2_adapters.frameworks.torch.values import to_tensor
 from kserve_v2_adapters.servers.bentoml.fields import NUMBERS, Field
 
 TempDir = Callable[[], str]
@@ -115,19 +116,13 @@ def _tensor(field: Field, array: Array) -> Any:
         array = array.astype(np.float32)  # what torch makes of JSON's numbers
     if field.depth and array.ndim <= field.depth:
         raise bad_input(field.name, "the model takes a list of arrays; stack them on a first axis")
-    return _in_lists(array, field.depth, is_torch)
+    return _in_lists(field.name, array, field.depth, is_torch)
 
 
-def _in_lists(array: Array, depth: int, is_torch: bool) -> Any:
+def _in_lists(name: str, array: Array, depth: int, is_torch: bool) -> Any:
     if depth:
-        return [_in_lists(each, depth - 1, is_torch) for each in array]
-    if not is_torch:
-        return array
-    import torch
-
-    if array.dtype == Datatype.BF16.dtype:
-        return torch.from_numpy(array.astype(np.float32)).bfloat16()
-    return torch.from_numpy(array)
+        return [_in_lists(name, each, depth - 1, is_torch) for each in array]
+    return to_tensor(name, array) if is_torch else array
 
 
 def _cast(name: str, array: Array, datatype: Datatype) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 from kserve_v2 import LoadError, Server
 from kserve_v2.plugins import add_operations_flags, configure_logging, operations_options
+from kserve_v2_adapters.servers.triton.config_file import BOOLEANS
 from kserve_v2_adapters.servers.triton.layout import TritonLayout
 
 log = logging.getLogger("kserve_v2.adapters")
@@ -36,7 +37,6 @@ _REFUSED = {
     "http-restricted-api": "use --api-key and --control-key",
 }
 _GRPC_MESSAGE_BYTES = (1 << 31) - 1
-_TRUTH = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str]) -> int:
     except OSError as error:
         raise LoadError(f"--log-file {error.filename}: {error.strerror}") from None
     for flag, way_forward in _REFUSED.items():
-        if any(_TRUTH.get(value.lower(), True) for value in getattr(given, flag)):
+        if any(BOOLEANS.get(value.lower(), True) for value in getattr(given, flag)):
             raise LoadError(f"--{flag} is not supported; leave it out, and {way_forward}")
     if not (given.allow_http or given.allow_grpc):
         raise LoadError("no caller could reach the models; turn on --allow-http or --allow-grpc")
@@ -121,9 +121,7 @@ def _parser() -> argparse.ArgumentParser:
     for file in ("server-cert", "server-key", "root-cert"):
         add(f"grpc-{file}", str, "")
     add_operations_flags(parser)
-    for flag in _TUNING.split():
-        parser.add_argument(f"--{flag}", dest=flag, action="append", help=argparse.SUPPRESS)
-    for flag in _REFUSED:
+    for flag in (*_TUNING.split(), *_REFUSED):
         parser.add_argument(
             f"--{flag}", dest=flag, action="append", default=[], help=argparse.SUPPRESS
         )
@@ -132,9 +130,9 @@ def _parser() -> argparse.ArgumentParser:
 
 # argparse names these functions in its messages: "invalid boolean value".
 def boolean(text: str) -> bool:
-    if text.lower() not in _TRUTH:
+    if text.lower() not in BOOLEANS:
         raise ValueError(text)
-    return _TRUTH[text.lower()]
+    return BOOLEANS[text.lower()]
 
 
 def count(text: str) -> int:

@@ -9,6 +9,13 @@ from kserve_v2 import Datatype, LoadError, plugins
 
 Config: TypeAlias = dict[str, Any]
 FILE_NAME = "config.pbtxt"
+BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+# The fields in which a control input gives its two values.
+FLAG_TYPES = {
+    "int32_false_true": Datatype.INT32,
+    "fp32_false_true": Datatype.FP32,
+    "bool_false_true": Datatype.BOOL,
+}
 
 
 def read_config(file: Path) -> Config:
@@ -35,6 +42,14 @@ def with_defaults(config: Mapping[str, Any]) -> Config:
 def datatype_of(entry: Config) -> Datatype:
     name = str(entry["data_type"]).removeprefix("TYPE_")
     return Datatype["BYTES" if name == "STRING" else name]
+
+
+def data_type(datatype: Datatype) -> str:
+    return "TYPE_STRING" if datatype is Datatype.BYTES else f"TYPE_{datatype}"
+
+
+def is_decoupled(config: Config) -> bool:
+    return bool(config.get("model_transaction_policy", {}).get("decoupled"))
 
 
 def parameter(config: Config, name: str) -> str:

@@ -8,7 +8,7 @@ from kserve_v2 import Datatype, InvalidRequest, LoadError, Model, Request, Servi
 from kserve_v2_adapters.common.loading import check_options
 from kserve_v2_adapters.common.tensors import Array, Tensors
 from kserve_v2_adapters.servers.triton import translation
-from kserve_v2_adapters.servers.triton.config_file import Config, file_in
+from kserve_v2_adapters.servers.triton.config_file import Config, file_in, is_decoupled
 from kserve_v2_adapters.servers.triton.defaults import fill_in, instances
 from kserve_v2_adapters.servers.triton.rules import check_complete
 from kserve_v2_adapters.servers.triton.samples import warm_up_calls, zeros
@@ -65,7 +65,7 @@ class ConfiguredModel(Model):
         except LoadError as error:
             raise LoadError(f"the config of {folder}: {error}") from None
         self.platform = config["platform"] or config["backend"]
-        self.streaming = config.get("model_transaction_policy", {}).get("decoupled", False)
+        self.streaming = is_decoupled(config)
         self._reshapes = {
             side: {each["name"]: each for each in config[side] if "reshape" in each}
             for side in ("input", "output")

@@ -1,9 +1,9 @@
 """Iterative sequences: a request runs again and again, until the model stops rescheduling it."""
 
 import threading
-from collections import deque
 from collections.abc import Callable
 from itertools import count
+from queue import SimpleQueue
 
 from kserve_v2 import InvalidRequest
 from kserve_v2_adapters.servers.triton.config_file import Config
@@ -23,8 +23,7 @@ class Iterations:
         oldest = config["sequence_batching"].get("oldest", {})
         self._room = threading.Semaphore(oldest.get("max_candidate_sequences") or self._batch_size)
         self._ids = count(1)
-        self._waiting: deque[IncomingRequest] = deque()
-        self._arrived = threading.Condition()
+        self._waiting: SimpleQueue[IncomingRequest] = SimpleQueue()
         threading.Thread(target=self._iterate, name="iterations", daemon=True).start()
 
     def add(self, requests: list[IncomingRequest]) -> None:
@@ -38,9 +37,7 @@ class Iterations:
                 request.fail(error)
                 continue
             self._room.acquire()
-            with self._arrived:
-                self._waiting.append(request)
-                self._arrived.notify()
+            self._waiting.put(request)
 
     def _prepare(self, request: IncomingRequest, start: bool) -> None:
         request.is_rescheduled = False
@@ -49,10 +46,9 @@ class Iterations:
 
     def _iterate(self) -> None:
         while True:
-            with self._arrived:
-                self._arrived.wait_for(lambda: self._waiting)
-                size = min(len(self._waiting), self._batch_size)
-                batch = [self._waiting.popleft() for _ in range(size)]
+            batch = [self._waiting.get()]
+            while len(batch) < self._batch_size and not self._waiting.empty():
+                batch.append(self._waiting.get())
             self._step(batch)
             del batch
 
@@ -66,6 +62,6 @@ class Iterations:
         for request in batch:
             if request.is_rescheduled and not request.is_cancelled():
                 self._prepare(request, start=False)
-                self._waiting.append(request)
+                self._waiting.put(request)
             else:
                 self._room.release()

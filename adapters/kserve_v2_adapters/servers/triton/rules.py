@@ -3,7 +3,7 @@
 import math
 
 from kserve_v2 import LoadError
-from kserve_v2_adapters.servers.triton.config_file import Config
+from kserve_v2_adapters.servers.triton.config_file import Config, is_decoupled
 
 _REFUSED = {
     "model_repository_agents": "do the agents' work before the server starts, and remove it",
@@ -56,10 +56,8 @@ def check_complete(config: Config) -> None:
         _check_batching(batching, most)
     if oldest := config.get("sequence_batching", {}).get("oldest"):
         _check_preferred(oldest, most)
-    streams = config.get("model_transaction_policy", {}).get("decoupled")
-    if config.get("response_cache", {}).get("enable") and (
-        streams or "sequence_batching" in config
-    ):
+    is_cached = config.get("response_cache", {}).get("enable")
+    if is_cached and (is_decoupled(config) or "sequence_batching" in config):
         raise LoadError("response_cache is not for decoupled or sequence models; remove it")
 
 

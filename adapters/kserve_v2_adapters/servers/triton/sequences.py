@@ -7,14 +7,9 @@ import numpy as np
 
 from kserve_v2 import Datatype, InvalidRequest, LoadError
 from kserve_v2_adapters.common.tensors import Array, Tensors
-from kserve_v2_adapters.servers.triton.config_file import Config, datatype_of
+from kserve_v2_adapters.servers.triton.config_file import FLAG_TYPES, Config, datatype_of
 from kserve_v2_adapters.servers.triton.samples import from_file, zeros
 
-_FLAG_TYPES = {
-    "int32_false_true": Datatype.INT32,
-    "fp32_false_true": Datatype.FP32,
-    "bool_false_true": Datatype.BOOL,
-}
 _ID_TYPES = ("TYPE_UINT64", "TYPE_INT64", "TYPE_UINT32", "TYPE_INT32", "TYPE_STRING")
 
 
@@ -58,16 +53,16 @@ class SequenceInputs:
 
 def _control(name: str, control: Config) -> tuple[str, Datatype, list[Any]]:
     kind = control["kind"].removeprefix("CONTROL_SEQUENCE_")
-    given = [field for field in _FLAG_TYPES if control[field]]
+    given = [field for field in FLAG_TYPES if control[field]]
     if kind == "CORRID":
         if control["data_type"] not in _ID_TYPES:
             raise LoadError(f"control_input {name!r} needs a data_type: {', '.join(_ID_TYPES)}")
         return kind, datatype_of(control), []
     if len(given) != 1 or len(control[given[0]]) != 2:
         raise LoadError(
-            f"control_input {name!r} needs two values in one of {', '.join(_FLAG_TYPES)}"
+            f"control_input {name!r} needs two values in one of {', '.join(FLAG_TYPES)}"
         )
-    return kind, _FLAG_TYPES[given[0]], control[given[0]]
+    return kind, FLAG_TYPES[given[0]], control[given[0]]
 
 
 def _as_id(id: int | str, datatype: Datatype) -> int | bytes:

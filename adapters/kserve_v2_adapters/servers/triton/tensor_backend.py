@@ -7,7 +7,7 @@ import numpy as np
 from kserve_v2 import LoadError, Request, ServingError
 from kserve_v2_adapters.common.tensors import Array, Tensors
 from kserve_v2_adapters.servers.triton.backends import BACKENDS
-from kserve_v2_adapters.servers.triton.config_file import Config
+from kserve_v2_adapters.servers.triton.config_file import Config, is_decoupled
 from kserve_v2_adapters.servers.triton.configured_model import ConfiguredModel
 from kserve_v2_adapters.servers.triton.engines import FilEngine, OnnxEngine, TorchScriptEngine
 from kserve_v2_adapters.servers.triton.ragged import batch_inputs, scatter
@@ -76,8 +76,7 @@ class TensorModel(ConfiguredModel):
 
 
 def _check_fits(config: Config) -> None:
-    streams = config.get("model_transaction_policy", {}).get("decoupled")
-    if streams or config.get("sequence_batching", {}).get("iterative_sequence"):
+    if is_decoupled(config) or config.get("sequence_batching", {}).get("iterative_sequence"):
         raise LoadError(
             f"a {config['backend']} model gives one answer; remove decoupled or iterative"
         )

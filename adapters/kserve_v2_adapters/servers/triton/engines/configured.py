@@ -2,19 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
-from kserve_v2 import Datatype, LoadError, TensorSpec
+from kserve_v2 import LoadError, TensorSpec
 from kserve_v2_adapters.common.tensors import quoted
-
-Config: TypeAlias = dict[str, Any]
-
-_CONTROL_TYPES = {
-    "int32_false_true": "TYPE_INT32",
-    "fp32_false_true": "TYPE_FP32",
-    "bool_false_true": "TYPE_BOOL",
-}
-_BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+from kserve_v2_adapters.servers.triton.config_file import BOOLEANS, FLAG_TYPES, Config, data_type
 
 
 @dataclass(frozen=True)
@@ -56,10 +48,6 @@ class Configured:
             )
 
 
-def data_type(datatype: Datatype) -> str:
-    return "TYPE_STRING" if datatype is Datatype.BYTES else f"TYPE_{datatype}"
-
-
 def listed_tensors(config: Config, side: str) -> list[Configured]:
     """Those under `input` or under `output`."""
     scattered = {name for each in config.get("batch_output", ()) for name in each["target_name"]}
@@ -78,7 +66,7 @@ def server_inputs(config: Config) -> Iterator[Configured]:
         yield from (Configured(name, _type(entry)) for name in entry["target_name"])
     for entry in config.get("sequence_batching", {}).get("control_input", ()):
         [control, *_] = entry.get("control") or [{}]
-        flags = [written for key, written in _CONTROL_TYPES.items() if control.get(key)]
+        flags = [data_type(kind) for key, kind in FLAG_TYPES.items() if control.get(key)]
         yield Configured(entry["name"], flags[0] if flags else _type(control))
     yield from _states(config, "input_name")
 
@@ -119,9 +107,9 @@ class Parameters:
     def flag(self, name: str) -> bool | None:
         if (text := self.text(name)) is None:
             return None
-        if text.lower() not in _BOOLEANS:
+        if text.lower() not in BOOLEANS:
             raise LoadError(f'parameter "{name}" must be "true" or "false", got {quoted(text)}')
-        return _BOOLEANS[text.lower()]
+        return BOOLEANS[text.lower()]
 
     def number(self, name: str, kind: type, least: float, most: float) -> Any:
         if (text := self.text(name)) is None:

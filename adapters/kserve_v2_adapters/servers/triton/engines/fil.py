@@ -11,8 +11,8 @@ from kserve_v2 import LoadError
 from kserve_v2_adapters.common.tensors import Array, Tensors, listed, quoted, summary
 from kserve_v2_adapters.frameworks.lightgbm.model import LightGBMModel
 from kserve_v2_adapters.frameworks.xgboost.model import XGBoostModel
+from kserve_v2_adapters.servers.triton.config_file import Config
 from kserve_v2_adapters.servers.triton.engines.configured import (
-    Config,
     Configured,
     Parameters,
     listed_tensors,

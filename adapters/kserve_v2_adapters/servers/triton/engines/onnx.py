@@ -8,11 +8,10 @@ from typing import Any
 from kserve_v2 import LoadError, TensorSpec
 from kserve_v2_adapters.common.tensors import Tensors, listed, quoted
 from kserve_v2_adapters.frameworks.onnx.model import OnnxModel
+from kserve_v2_adapters.servers.triton.config_file import Config, data_type
 from kserve_v2_adapters.servers.triton.engines.configured import (
-    Config,
     Configured,
     Parameters,
-    data_type,
     listed_tensors,
     server_inputs,
     state_outputs,

@@ -9,11 +9,10 @@ from kserve_v2 import Datatype, LoadError
 from kserve_v2_adapters.common.loading import thread_count
 from kserve_v2_adapters.common.tensors import Array, Tensors, listed, quoted
 from kserve_v2_adapters.frameworks.torch.files import TRAINING_WARNING, read_program
+from kserve_v2_adapters.servers.triton.config_file import Config, data_type
 from kserve_v2_adapters.servers.triton.engines.configured import (
-    Config,
     Configured,
     Parameters,
-    data_type,
     listed_tensors,
     server_inputs,
     state_outputs,

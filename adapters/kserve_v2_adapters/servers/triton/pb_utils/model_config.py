@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from kserve_v2_adapters.servers.triton.config_file import Config
+from kserve_v2_adapters.servers.triton.config_file import Config, is_decoupled
 
 _KEYS = {
     "input": ("name", "data_type", "dims", "optional"),
@@ -82,4 +82,4 @@ def get_output_config_by_name(model_config: Config, name: str) -> Any:
 
 
 def using_decoupled_model_transaction_policy(model_config: Config) -> bool:
-    return bool(model_config.get("model_transaction_policy", {}).get("decoupled"))
+    return is_decoupled(model_config)
