@@ -6,18 +6,9 @@ from typing import Any
 
 from kserve_v2_conformance.echoes import carrying
 from kserve_v2_conformance.registry import SHOULD, check, echo_of, practice
-from kserve_v2_conformance.tensors import (
-    INTEGERS,
-    limits,
-    pack,
-)
+from kserve_v2_conformance.tensors import INTEGERS, limits, pack
 from kserve_v2_conformance.trial import Trial, expect_refusal
-from kserve_v2_conformance.wires.base import (
-    BINARY,
-    JSON,
-    RAW,
-    TYPED,
-)
+from kserve_v2_conformance.wires.base import BINARY, JSON, RAW, TYPED
 
 _SILENT = practice("a value that is changed in silence gives a wrong answer")
 _NARROW = ("INT8", "INT16", "UINT8", "UINT16")

@@ -4,10 +4,7 @@ import math
 
 from kserve_v2_conformance.echoes import carrying, round_trip
 from kserve_v2_conformance.registry import MUST, SHOULD, check, echo_of, practice, spec
-from kserve_v2_conformance.tensors import (
-    INTEGERS,
-    limits,
-)
+from kserve_v2_conformance.tensors import INTEGERS, limits
 from kserve_v2_conformance.trial import Trial
 from kserve_v2_conformance.verdicts import Skip
 from kserve_v2_conformance.wires.base import BINARY, JSON, RAW, TYPED

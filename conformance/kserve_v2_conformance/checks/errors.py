@@ -4,9 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from kserve_v2_conformance.registry import MUST, SHOULD, Scope, check, practice, spec
-from kserve_v2_conformance.tensors import (
-    Tensor,
-)
+from kserve_v2_conformance.tensors import Tensor
 from kserve_v2_conformance.trial import NO_SUCH_NAME, Trial, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, require
 from kserve_v2_conformance.wires.base import BINARY, JSON, Inference, Reply

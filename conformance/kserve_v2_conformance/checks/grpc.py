@@ -5,9 +5,7 @@ from dataclasses import replace
 import grpc
 
 from kserve_v2_conformance.registry import MUST, SHOULD, check, practice, spec
-from kserve_v2_conformance.tensors import (
-    DATATYPES,
-)
+from kserve_v2_conformance.tensors import DATATYPES
 from kserve_v2_conformance.trial import Trial, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, expect, require
 from kserve_v2_conformance.wires.base import RAW, TYPED

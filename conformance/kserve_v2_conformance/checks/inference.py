@@ -5,10 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from kserve_v2_conformance.registry import ECHO, MUST, check, spec
-from kserve_v2_conformance.tensors import (
-    INTEGERS,
-    limits,
-)
+from kserve_v2_conformance.tensors import INTEGERS, limits
 from kserve_v2_conformance.trial import Trial
 from kserve_v2_conformance.verdicts import Failure, Skip, expect, require
 from kserve_v2_conformance.wires.base import JSON, RAW, TYPED

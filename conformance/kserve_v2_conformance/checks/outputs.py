@@ -1,9 +1,7 @@
 """Choosing outputs."""
 
 from kserve_v2_conformance.registry import ECHO, MUST, SHOULD, check, practice, spec
-from kserve_v2_conformance.tensors import (
-    compare,
-)
+from kserve_v2_conformance.tensors import compare
 from kserve_v2_conformance.trial import NO_SUCH_NAME, Trial, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, expect, require
 from kserve_v2_conformance.wires.base import JSON, Reply

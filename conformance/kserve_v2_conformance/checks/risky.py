@@ -4,9 +4,7 @@ import json
 from dataclasses import replace
 
 from kserve_v2_conformance.registry import SHOULD, check, practice
-from kserve_v2_conformance.tensors import (
-    pack,
-)
+from kserve_v2_conformance.tensors import pack
 from kserve_v2_conformance.trial import NO_SUCH_NAME, Trial, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, require
 from kserve_v2_conformance.wires.base import BINARY, JSON, RAW, Reply

@@ -3,9 +3,7 @@
 import math
 
 from kserve_v2_conformance.registry import MUST, SHOULD, Scope, check, practice, spec
-from kserve_v2_conformance.tensors import (
-    nested,
-)
+from kserve_v2_conformance.tensors import nested
 from kserve_v2_conformance.trial import Trial
 from kserve_v2_conformance.verdicts import Skip
 from kserve_v2_conformance.wires.base import JSON

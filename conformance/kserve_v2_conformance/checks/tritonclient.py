@@ -9,9 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from kserve_v2_conformance.registry import SHOULD, TRANSPORTS, check, practice
-from kserve_v2_conformance.tensors import (
-    compare,
-)
+from kserve_v2_conformance.tensors import compare
 from kserve_v2_conformance.trial import Trial
 from kserve_v2_conformance.verdicts import Failure, NoReply, Skip, expect, require, shown
 from kserve_v2_conformance.wires.base import BINARY, GRPC, JSON, RAW

@@ -4,12 +4,8 @@ import binascii
 from base64 import b64decode, b64encode
 from typing import Any
 
-from kserve_v2_adapters.servers.mlserver.interface.codecs.base import (
-    register_input_codec,
-)
-from kserve_v2_adapters.servers.mlserver.interface.codecs.elements import (
-    TextCodec,
-)
+from kserve_v2_adapters.servers.mlserver.interface.codecs.base import register_input_codec
+from kserve_v2_adapters.servers.mlserver.interface.codecs.elements import TextCodec
 from kserve_v2_adapters.servers.mlserver.interface.codecs.lists import is_list_of
 from kserve_v2_adapters.servers.mlserver.interface.codecs.string import encode_str
 

@@ -6,9 +6,7 @@ from kserve_v2_adapters.servers.mlserver.interface.codecs.base import (
     register_input_codec,
     register_request_codec,
 )
-from kserve_v2_adapters.servers.mlserver.interface.codecs.elements import (
-    TextCodec,
-)
+from kserve_v2_adapters.servers.mlserver.interface.codecs.elements import TextCodec
 from kserve_v2_adapters.servers.mlserver.interface.codecs.lists import is_list_of
 from kserve_v2_adapters.servers.mlserver.interface.codecs.utils import SingleInputRequestCodec
 
