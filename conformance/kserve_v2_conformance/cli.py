@@ -85,14 +85,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--wait", type=_wait, default=0.0, metavar="SECONDS", help="for it to be ready")
 
     add = parser.add_argument_group("what to test").add_argument
-    for name, metavar, meaning in (
+    for name, value, meaning in (
         ("model", "NAME", "in place of all that are found"),
         ("sample", "[MODEL=]FILE", "a valid inference request, in JSON"),
         ("check", "NAME", "a check or a group; * is a wildcard"),
     ):
-        add(
-            f"--{name}", dest=f"{name}s", action="append", default=[], metavar=metavar, help=meaning
-        )
+        add(f"--{name}", dest=f"{name}s", action="append", default=[], metavar=value, help=meaning)
     add("--level", type=str.lower, choices=("must", "should"), help="only the checks of one level")
     add("--risky", action="store_true", help="also run checks that may crash the server")
     add("--allow-changes", action="store_true", help="also run checks that change its state")

@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
 
-from kserve_v2_conformance.trial import Trial
+from kserve_v2_conformance.tester import Tester
 from kserve_v2_conformance.verdicts import Skip
 from kserve_v2_conformance.wires.base import Inference
 
 
-def carrying(t: Trial, datatype: str, values: list[Any]) -> Iterator[Inference]:
+def requests_with(t: Tester, datatype: str, values: list[Any]) -> Iterator[Inference]:
     """Requests that between them hold all the values, in the first input of that datatype."""
     specs = t.model.input_specs(datatype)
     position = [spec.datatype for spec in specs].index(datatype)
@@ -28,7 +28,7 @@ def carrying(t: Trial, datatype: str, values: list[Any]) -> Iterator[Inference]:
         yield replace(base, inputs=inputs)
 
 
-def round_trip(t: Trial, datatype: str, values: list[Any], tolerance: float = 0.0) -> None:
+def round_trip(t: Tester, datatype: str, values: list[Any], tolerance: float = 0.0) -> None:
     t.baseline()
-    for request in carrying(t, datatype, values):
+    for request in requests_with(t, datatype, values):
         t.model.expect_echo(request, t.wire.infer(request), tolerance)

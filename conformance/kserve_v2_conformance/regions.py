@@ -11,7 +11,7 @@ from multiprocessing.shared_memory import SharedMemory
 from typing import Any
 from urllib.parse import urlsplit
 
-from kserve_v2_conformance.trial import Trial
+from kserve_v2_conformance.tester import Tester
 from kserve_v2_conformance.verdicts import Failure, Skip
 from kserve_v2_conformance.wires.base import HTTP
 from kserve_v2_conformance.wires.extensions import register_region, unregister_region
@@ -45,8 +45,8 @@ class Region:
 
 
 @contextmanager
-def registered(t: Trial, start: int = 0) -> Iterator[Region]:
-    address = t.http.host if t.wire.transport == HTTP else grpc_address(t.target.options)[0]
+def registered(t: Tester, start: int = 0) -> Iterator[Region]:
+    address = t.http.host if t.wire.transport == HTTP else grpc_address(t.server.options)[0]
     if os.name != "posix" or not is_loopback(address):
         raise Skip("shared memory needs a server on this machine, at a loopback address")
     name = f"conformance_{secrets.token_hex(8)}"

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kserve_v2_conformance.subject import Subject
-from kserve_v2_conformance.trial import Trial
+from kserve_v2_conformance.model_under_test import ModelUnderTest
+from kserve_v2_conformance.tester import Tester
 from kserve_v2_conformance.wires.base import BINARY, GRPC, HTTP, JSON, RAW, TYPED
 
 MUST, SHOULD = "MUST", "SHOULD"
@@ -17,7 +17,7 @@ class Scope:
     """Which models a check runs on."""
 
     description: str
-    includes: Callable[[Subject], bool]
+    includes: Callable[[ModelUnderTest], bool]
 
 
 ANY_MODEL = Scope("model", lambda model: True)
@@ -30,7 +30,7 @@ def reference(name: str) -> Scope:
 
 
 def echo_of(*datatypes: str) -> Scope:
-    def includes(model: Subject) -> bool:
+    def includes(model: ModelUnderTest) -> bool:
         takes = any(spec.datatype in datatypes for spec in model.input_specs(datatypes[0]))
         return model.is_echo and takes
 
@@ -43,7 +43,7 @@ class Check:
     level: str
     rule: str
     source: str  # where the rule comes from
-    run: Callable[[Trial], None]
+    run: Callable[[Tester], None]
     wires: tuple[str, ...]
     scope: Scope | None  # None: once for the server
     extension: str | None
@@ -69,8 +69,8 @@ def check(
     changes: bool = False,
     name: str | None = None,
     rule: str | None = None,
-) -> Callable[[Callable[[Trial], None]], Callable[[Trial], None]]:
-    def register(run: Callable[[Trial], None]) -> Callable[[Trial], None]:
+) -> Callable[[Callable[[Tester], None]], Callable[[Tester], None]]:
+    def register(run: Callable[[Tester], None]) -> Callable[[Tester], None]:
         key, text = name or run.__name__, " ".join((rule or run.__doc__ or "").split())
         assert key not in CHECKS, key
         CHECKS[key] = Check(key, level, text, source, run, on, per, extension, risky, changes)

@@ -16,8 +16,8 @@ from kserve_v2_conformance.wires.base import Inference, check_tensor_fields
 _WORDS = ("alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel", "india")
 
 
-def made_up(name: str, datatype: str, shape: list[int], seed: int, mild: bool) -> Tensor:
-    """Every datatype holds these values exactly. `mild` integers suit ids, masks and classes."""
+def made_up(name: str, datatype: str, shape: list[int], seed: int, small: bool) -> Tensor:
+    """Every datatype holds these values exactly. `small` integers suit ids, masks and classes."""
     rng, count = random.Random(f"{name} {seed}"), math.prod(shape)
     values: list[Any]
     if datatype == "BYTES":
@@ -28,7 +28,8 @@ def made_up(name: str, datatype: str, shape: list[int], seed: int, mild: bool) -
         values = [rng.randrange(1, 256) / 32 for _ in range(count)]
     else:
         values = [
-            1 if mild and not seed else rng.randrange(1, 10 if mild else 128) for _ in range(count)
+            1 if small and not seed else rng.randrange(1, 10 if small else 128)
+            for _ in range(count)
         ]
     return Tensor(name, datatype, shape, values)
 

@@ -44,7 +44,7 @@ class KnownFailures:
                 name, wire, model = (*line.split("/", 2), "*", "*")[:3]
                 self._lines[line] = _matching(name, f"{file}, line {number}"), wire, model
 
-    def excuse(self, result: Result) -> None:
+    def mark(self, result: Result) -> None:
         outcome = result.outcome
         for line, (names, wire, model) in self._lines.items():
             here = fnmatchcase(result.wire, wire) and fnmatchcase(result.model, model)

@@ -5,7 +5,7 @@ from typing import Any
 
 from kserve_v2_conformance.registry import ECHO, SHOULD, check, extension_page
 from kserve_v2_conformance.tensors import pack
-from kserve_v2_conformance.trial import Trial, expect_refusal
+from kserve_v2_conformance.tester import Tester, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, expect
 from kserve_v2_conformance.wires.base import BINARY, JSON, Reply
 from kserve_v2_conformance.wires.http import JSON_LENGTH, binary_size
@@ -20,22 +20,22 @@ def _forms(reply: Reply) -> dict[str, bool]:
     return {entry["name"]: binary_size(entry) is not None for entry in reply.entries()}
 
 
-def _names(t: Trial) -> list[str]:
+def _names(t: Tester) -> list[str]:
     return list(_forms(t.baseline()))
 
 
-def _encoded(t: Trial) -> tuple[dict[str, Any], bytes]:
+def _encoded(t: Tester) -> tuple[dict[str, Any], bytes]:
     document, binary = t.http.encode(t.request())
     return document, binary or b""
 
 
-def _ask(t: Trial, for_all: bool | None, each: dict[str, bool | None]) -> Reply:
+def _ask(t: Tester, for_all: bool | None, each: dict[str, bool | None]) -> Reply:
     """Ask for outputs with exactly these binary_data_output and binary_data parameters."""
     t.on(JSON).baseline()
     document, binary = _encoded(t)
     document.pop("outputs", None)
-    wish = {} if for_all is None else {"binary_data_output": for_all}
-    document["parameters"] = t.request().parameters | wish
+    asked = {} if for_all is None else {"binary_data_output": for_all}
+    document["parameters"] = t.request().parameters | asked
     if each:
         document["outputs"] = [
             {"name": name} | ({} if flag is None else {"parameters": {"binary_data": flag}})
@@ -47,7 +47,7 @@ def _ask(t: Trial, for_all: bool | None, each: dict[str, bool | None]) -> Reply:
 
 
 @_binary_check()
-def binary_reply_is_framed(t: Trial) -> None:
+def binary_reply_is_framed(t: Tester) -> None:
     """The sizes of a reply's binary outputs add up to the bytes that follow its JSON."""
     reply = t.baseline()
     total = sum(binary_size(entry) or 0 for entry in reply.entries())
@@ -55,7 +55,7 @@ def binary_reply_is_framed(t: Trial) -> None:
 
 
 @_binary_check()
-def outputs_are_json_unless_asked(t: Trial) -> None:
+def outputs_are_json_unless_asked(t: Tester) -> None:
     """A binary request that asks for no binary outputs gets JSON."""
     names = _names(t)
     expect(
@@ -64,7 +64,7 @@ def outputs_are_json_unless_asked(t: Trial) -> None:
 
 
 @_binary_check()
-def binary_data_output_covers_all_outputs(t: Trial) -> None:
+def binary_data_output_covers_all_outputs(t: Tester) -> None:
     """The request parameter binary_data_output makes every output binary."""
     if t.request().outputs:
         raise Skip("the sample names outputs")
@@ -72,7 +72,7 @@ def binary_data_output_covers_all_outputs(t: Trial) -> None:
 
 
 @_binary_check()
-def binary_data_output_covers_named_outputs(t: Trial) -> None:
+def binary_data_output_covers_named_outputs(t: Tester) -> None:
     """binary_data_output also applies to outputs that are named and say nothing themselves."""
     names = _names(t)
     expect(
@@ -81,21 +81,21 @@ def binary_data_output_covers_named_outputs(t: Trial) -> None:
 
 
 @_binary_check()
-def binary_data_overrides_the_request(t: Trial) -> None:
+def binary_data_overrides_the_request(t: Tester) -> None:
     """An output's own binary_data: false beats binary_data_output."""
-    wishes = dict.fromkeys(_names(t), False)
-    expect("binary outputs", _forms(_ask(t, True, {**wishes})), wishes)
+    asked = dict.fromkeys(_names(t), False)
+    expect("binary outputs", _forms(_ask(t, True, {**asked})), asked)
 
 
 @_binary_check()
-def outputs_may_mix_binary_and_json(t: Trial) -> None:
+def outputs_may_mix_binary_and_json(t: Tester) -> None:
     """binary_data chooses the form of each output on its own."""
-    wishes = {name: index % 2 == 0 for index, name in enumerate(_names(t))}
-    expect("binary outputs", _forms(_ask(t, None, {**wishes})), wishes)
+    asked = {name: index % 2 == 0 for index, name in enumerate(_names(t))}
+    expect("binary outputs", _forms(_ask(t, None, {**asked})), asked)
 
 
 @_binary_check()
-def inputs_may_mix_binary_and_json(t: Trial) -> None:
+def inputs_may_mix_binary_and_json(t: Tester) -> None:
     """One input may be JSON while the others are binary."""
     document, binary = _encoded(t)
     if len(document["inputs"]) < 2:
@@ -106,13 +106,13 @@ def inputs_may_mix_binary_and_json(t: Trial) -> None:
 
 
 @_binary_check()
-def json_length_may_be_the_whole_body(t: Trial) -> None:
+def json_length_may_be_the_whole_body(t: Tester) -> None:
     """Inference-Header-Content-Length may cover a body that is all JSON."""
     t.expect_usual_answer(t.post(t.on(JSON).document(), b""))
 
 
 @_binary_check(per=ECHO)
-def bare_tensor_is_accepted(t: Trial) -> None:
+def bare_tensor_is_accepted(t: Tester) -> None:
     """With a JSON length of 0, the body is the only input of a model that fixes its shape."""
     specs = t.model.inputs
     if len(specs) != 1 or -1 in specs[0].shape[1:] or specs[0].datatype == "BYTES":
@@ -125,28 +125,28 @@ def bare_tensor_is_accepted(t: Trial) -> None:
 
 
 @_binary_check()
-def short_binary_body_is_refused(t: Trial) -> None:
+def short_binary_body_is_refused(t: Tester) -> None:
     """Fewer bytes than the sizes say are the caller's fault."""
     document, binary = _encoded(t)
     expect_refusal(t.post(document, binary[:-1]))
 
 
 @_binary_check()
-def spare_binary_bytes_are_refused(t: Trial) -> None:
+def spare_binary_bytes_are_refused(t: Tester) -> None:
     """More bytes than the sizes say are the caller's fault."""
     document, binary = _encoded(t)
     expect_refusal(t.post(document, binary + bytes(8)))
 
 
 @_binary_check()
-def bad_json_length_is_refused(t: Trial) -> None:
+def bad_json_length_is_refused(t: Tester) -> None:
     """An Inference-Header-Content-Length past the body, or not a count, is the caller's fault."""
     for length in ("99999999", "-1", "many"):
         expect_refusal(t.http.post(t.infer_path, *_encoded(t), {JSON_LENGTH: length}))
 
 
 @_binary_check()
-def data_beside_a_binary_size_is_refused(t: Trial) -> None:
+def data_beside_a_binary_size_is_refused(t: Tester) -> None:
     """An input with both "data" and binary_data_size is the caller's fault."""
     document, binary = _encoded(t)
     document["inputs"][0]["data"] = t.on(JSON).document()["inputs"][0]["data"]

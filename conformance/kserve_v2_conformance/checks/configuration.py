@@ -12,7 +12,7 @@ from kserve_v2_conformance.registry import (
     extension_page,
     reference,
 )
-from kserve_v2_conformance.trial import NO_SUCH_NAME, Trial, expect_refusal
+from kserve_v2_conformance.tester import NO_SUCH_NAME, Tester, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, expect, require
 from kserve_v2_conformance.wires.base import HTTP
 from kserve_v2_conformance.wires.extensions import model_config
@@ -27,19 +27,19 @@ _config_check = partial(
 )
 
 
-def _setting(t: Trial, name: str) -> Any:
+def _setting(t: Tester, name: str) -> Any:
     return model_config(t.wire, t.model.name).field(name)
 
 
 @_config_check()
-def config_names_the_model(t: Trial) -> None:
+def config_names_the_model(t: Tester) -> None:
     """A model's configuration has its name, also when a version is asked for."""
     for version in ("", *t.model.versions[-1:]):
         expect("name", model_config(t.wire, t.model.name, version).field("name"), t.model.name)
 
 
 @_config_check()
-def config_tensors_match_metadata(t: Trial) -> None:
+def config_tensors_match_metadata(t: Tester) -> None:
     """The configuration has the metadata's tensors. With batching, dims leave out the batch."""
     if not t.model.inputs:
         raise Skip("its metadata lists no inputs")
@@ -56,7 +56,7 @@ def config_tensors_match_metadata(t: Trial) -> None:
 
 
 @_config_check(on=(HTTP,))
-def config_json_has_plain_numbers(t: Trial) -> None:
+def config_json_has_plain_numbers(t: Tester) -> None:
     """In JSON, max_batch_size is written even if it is 0, and dims are numbers, not strings."""
     reply = model_config(t.wire, t.model.name)
     sizes = [size for each in reply.field("input") or () for size in each["dims"]]
@@ -67,19 +67,19 @@ def config_json_has_plain_numbers(t: Trial) -> None:
 
 
 @_config_check(per=reference(STREAM))
-def config_marks_a_decoupled_model(t: Trial) -> None:
+def config_marks_a_decoupled_model(t: Tester) -> None:
     """A model that streams has model_transaction_policy.decoupled, which perf_analyzer reads."""
     expect("decoupled", (_setting(t, "model_transaction_policy") or {}).get("decoupled"), True)
 
 
 @_config_check(per=reference(SEQUENCE))
-def config_marks_a_sequence_model(t: Trial) -> None:
+def config_marks_a_sequence_model(t: Tester) -> None:
     """A model with state has sequence_batching, which perf_analyzer reads."""
     batching = _setting(t, "sequence_batching")
     require(isinstance(batching, dict), "a sequence_batching object", batching)
 
 
 @_config_check(per=None)
-def unknown_model_has_no_config(t: Trial) -> None:
+def unknown_model_has_no_config(t: Tester) -> None:
     """Asking for the configuration of a model that does not exist is the caller's fault."""
     expect_refusal(model_config(t.wire, NO_SUCH_NAME))

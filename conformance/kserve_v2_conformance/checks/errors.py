@@ -5,7 +5,7 @@ from typing import Any
 
 from kserve_v2_conformance.registry import MUST, SHOULD, Scope, check, practice, spec
 from kserve_v2_conformance.tensors import Tensor
-from kserve_v2_conformance.trial import NO_SUCH_NAME, Trial, expect_refusal
+from kserve_v2_conformance.tester import NO_SUCH_NAME, Tester, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, require
 from kserve_v2_conformance.wires.base import BINARY, JSON, Inference, Reply
 
@@ -18,41 +18,41 @@ _DECLARED_ECHO = Scope(
 )
 
 
-def _unknown_model(t: Trial) -> Reply:
+def _unknown_model(t: Tester) -> Reply:
     return t.wire.infer(Inference(NO_SUCH_NAME, [Tensor("x", "FP32", [1], [1.0])]))
 
 
-def too_few_values(t: Trial) -> Reply:
+def too_few_values(t: Tester) -> Reply:
     first = t.first_input()
     return t.infer_with(replace(first, values=first.values[:-1]))
 
 
-def _refused(t: Trial, **changes: Any) -> None:
+def _refused(t: Tester, **changes: Any) -> None:
     expect_refusal(t.infer_with(replace(t.first_input(), **changes)))
 
 
 @check(MUST, _ERROR, per=None)
-def unknown_model_fails(t: Trial) -> None:
+def unknown_model_fails(t: Tester) -> None:
     """Inference on an unknown model fails, with an error status."""
     reply = _unknown_model(t)
     require(not reply.ok, "an error status", reply)
 
 
 @check(SHOULD, _RETRIES, per=None)
-def unknown_model_is_the_callers_fault(t: Trial) -> None:
+def unknown_model_is_the_callers_fault(t: Tester) -> None:
     """Inference on an unknown model gets a 4xx, or NOT_FOUND."""
     expect_refusal(_unknown_model(t))
 
 
 @check(SHOULD, practice("the message is all that the caller has"), per=None)
-def unknown_model_is_named(t: Trial) -> None:
+def unknown_model_is_named(t: Tester) -> None:
     """The error for an unknown model names it."""
     reply = _unknown_model(t)
     require(NO_SUCH_NAME in (reply.error or ""), "an error that names the model", reply)
 
 
 @check(MUST, _ERROR, (JSON, BINARY))
-def errors_are_not_sent_under_200(t: Trial) -> None:
+def errors_are_not_sent_under_200(t: Tester) -> None:
     """A failed inference has an HTTP error status."""
     for reply in (t.baseline(), too_few_values(t)):
         t.wire.last_command = reply.command
@@ -60,53 +60,53 @@ def errors_are_not_sent_under_200(t: Trial) -> None:
 
 
 @check(MUST, _ERROR, (JSON, BINARY))
-def inference_error_has_an_error_object(t: Trial) -> None:
+def inference_error_has_an_error_object(t: Tester) -> None:
     """A failed inference's body is {"error": "..."}."""
     reply = _failed(too_few_values(t))
     require(reply.error is not None, 'a body with an "error" string', reply)
 
 
 @check(SHOULD, practice("the message is all that the caller has"))
-def error_names_the_input(t: Trial) -> None:
+def error_names_the_input(t: Tester) -> None:
     """The error for a bad input names that input."""
     name, reply = t.first_input().name, _failed(too_few_values(t))
     require(name in (reply.error or reply.text), f"an error that names {name!r}", reply)
 
 
 @check(SHOULD, practice("a traceback shows the server's paths and code to any caller"))
-def error_has_no_traceback(t: Trial) -> None:
+def error_has_no_traceback(t: Tester) -> None:
     """An error does not hold a stack trace."""
     reply = _failed(too_few_values(t))
     require("Traceback (most recent" not in (reply.error or reply.text), "no traceback", reply)
 
 
 @check(SHOULD, _RETRIES)
-def too_few_values_are_refused(t: Trial) -> None:
+def too_few_values_are_refused(t: Tester) -> None:
     """Fewer values than the shape needs are the caller's fault."""
     expect_refusal(too_few_values(t))
 
 
 @check(SHOULD, _RETRIES)
-def too_many_values_are_refused(t: Trial) -> None:
+def too_many_values_are_refused(t: Tester) -> None:
     """More values than the shape needs are the caller's fault."""
     values = t.first_input().values
     _refused(t, values=values + values[:1])
 
 
 @check(SHOULD, spec("Request Input"))
-def negative_dimension_is_refused(t: Trial) -> None:
+def negative_dimension_is_refused(t: Tester) -> None:
     """A request's shape holds actual sizes; -1 belongs to metadata."""
     _refused(t, shape=[-1, *t.first_input().shape[1:]])
 
 
 @check(SHOULD, _RETRIES)
-def unknown_datatype_is_refused(t: Trial) -> None:
+def unknown_datatype_is_refused(t: Tester) -> None:
     """A datatype that the protocol does not have is the caller's fault."""
     _refused(t, declared_as="FLOAT128")
 
 
 @check(SHOULD, _RETRIES, per=_DECLARED_ECHO)
-def wrong_datatype_is_refused(t: Trial) -> None:
+def wrong_datatype_is_refused(t: Tester) -> None:
     """A datatype other than the declared one is the caller's fault."""
     first = t.first_input()
     other = "INT32" if first.datatype == "FP64" else "FP64"
@@ -114,13 +114,13 @@ def wrong_datatype_is_refused(t: Trial) -> None:
 
 
 @check(SHOULD, _RETRIES, per=_DECLARED_ECHO)
-def wrong_rank_is_refused(t: Trial) -> None:
+def wrong_rank_is_refused(t: Tester) -> None:
     """More dimensions than were declared are the caller's fault."""
     _refused(t, shape=[*t.first_input().shape, 1, 1])
 
 
 @check(SHOULD, _RETRIES, per=_DECLARED_ECHO)
-def wrong_fixed_dimension_is_refused(t: Trial) -> None:
+def wrong_fixed_dimension_is_refused(t: Tester) -> None:
     """Another size for a fixed dimension is the caller's fault."""
     first, declared = t.first_input(), t.model.inputs[0].shape
     axis = next((axis for axis, size in enumerate(declared) if size > 0), None)
@@ -131,20 +131,20 @@ def wrong_fixed_dimension_is_refused(t: Trial) -> None:
 
 
 @check(SHOULD, _RETRIES, per=_DECLARED_ECHO)
-def unknown_input_is_refused(t: Trial) -> None:
+def unknown_input_is_refused(t: Tester) -> None:
     """An input that the model does not declare is the caller's fault."""
     extra = replace(t.first_input(), name=NO_SUCH_NAME)
     expect_refusal(t.infer(inputs=[*t.request().inputs, extra]))
 
 
 @check(SHOULD, _RETRIES)
-def duplicate_input_is_refused(t: Trial) -> None:
+def duplicate_input_is_refused(t: Tester) -> None:
     """One input given twice is the caller's fault."""
     expect_refusal(t.infer(inputs=[*t.request().inputs, t.first_input()]))
 
 
 @check(SHOULD, _RETRIES, per=_DECLARED)
-def missing_inputs_are_refused(t: Trial) -> None:
+def missing_inputs_are_refused(t: Tester) -> None:
     """A request with none of the inputs is the caller's fault, unless all are optional."""
     reply = t.infer(inputs=[])
     if reply.ok and not reply.error:
@@ -153,7 +153,7 @@ def missing_inputs_are_refused(t: Trial) -> None:
 
 
 @check(MUST, spec("Inference"))
-def model_serves_after_an_error(t: Trial) -> None:
+def model_serves_after_an_error(t: Tester) -> None:
     """A bad request leaves the model able to answer the next one."""
     too_few_values(t)
     t.expect_usual_answer(t.infer())

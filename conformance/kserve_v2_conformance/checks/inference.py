@@ -6,7 +6,7 @@ from typing import Any
 
 from kserve_v2_conformance.registry import ECHO, MUST, check, spec
 from kserve_v2_conformance.tensors import INTEGERS, limits
-from kserve_v2_conformance.trial import Trial
+from kserve_v2_conformance.tester import Tester
 from kserve_v2_conformance.verdicts import Failure, Skip, expect, require
 from kserve_v2_conformance.wires.base import JSON, RAW, TYPED
 
@@ -15,7 +15,7 @@ _OUTPUT = spec("Response Output")
 
 
 @check(MUST, spec("Inference"))
-def valid_request_succeeds(t: Trial) -> None:
+def valid_request_succeeds(t: Tester) -> None:
     """A valid request is answered. One that was made up counts once any encoding accepts it."""
     reply = t.attempt()
     if not reply.ok and not t.model.must_be_answered:
@@ -29,19 +29,19 @@ def valid_request_succeeds(t: Trial) -> None:
 
 
 @check(MUST, _RESPONSE)
-def response_names_the_model(t: Trial) -> None:
+def response_names_the_model(t: Tester) -> None:
     """A response has "model_name"."""
     expect("model_name", t.baseline().field("model_name"), t.model.name)
 
 
 @check(MUST, _OUTPUT)
-def outputs_are_well_formed(t: Trial) -> None:
+def outputs_are_well_formed(t: Tester) -> None:
     """Each output has a name, a known datatype and a shape of actual sizes."""
     t.baseline().entries()
 
 
 @check(MUST, _OUTPUT)
-def output_data_fills_its_shape(t: Trial) -> None:
+def output_data_fills_its_shape(t: Tester) -> None:
     """Each output has as many values as its shape says, and they are of its datatype."""
     for tensor in t.baseline().outputs:
         what = f"the count of values for {tensor.name!r}, of shape {tensor.shape}, to be"
@@ -53,14 +53,14 @@ def output_data_fills_its_shape(t: Trial) -> None:
 
 
 @check(MUST, spec("Model Metadata"))
-def output_datatypes_match_metadata(t: Trial) -> None:
+def output_datatypes_match_metadata(t: Tester) -> None:
     """An output has the datatype that the metadata gives it."""
     for declared, entry in _declared_outputs(t):
         expect(f"the datatype of {declared.name!r} to be", entry["datatype"], declared.datatype)
 
 
 @check(MUST, spec("Model Metadata"))
-def output_shapes_match_metadata(t: Trial) -> None:
+def output_shapes_match_metadata(t: Tester) -> None:
     """An output has the shape that the metadata gives it."""
     for declared, entry in _declared_outputs(t):
         expected = f"a shape like {declared.shape} for {declared.name!r}"
@@ -68,31 +68,31 @@ def output_shapes_match_metadata(t: Trial) -> None:
 
 
 @check(MUST, spec("Tensor Data"), per=ECHO)
-def echo_returns_its_inputs(t: Trial) -> None:
+def echo_returns_its_inputs(t: Tester) -> None:
     """Tensors reach the model, and come back, with their values, order, shape and datatype."""
     t.model.expect_echo(t.request(), t.baseline())
 
 
 @check(MUST, _REQUEST)
-def id_is_echoed(t: Trial) -> None:
+def id_is_echoed(t: Tester) -> None:
     """A request's id comes back in the response."""
     _echo_id(t, "order-17")
 
 
 @check(MUST, _REQUEST)
-def id_stays_a_string(t: Trial) -> None:
+def id_stays_a_string(t: Tester) -> None:
     """An id that looks like a number comes back as the same string."""
     _echo_id(t, "0042")
 
 
 @check(MUST, _REQUEST)
-def id_may_hold_any_text(t: Trial) -> None:
+def id_may_hold_any_text(t: Tester) -> None:
     """An id is any string: quotes, spaces and other scripts come back unchanged."""
     _echo_id(t, 'a "b" \\ é 注文 🙂')
 
 
 @check(MUST, _RESPONSE)
-def id_is_not_remembered(t: Trial) -> None:
+def id_is_not_remembered(t: Tester) -> None:
     """A request with no id does not get an earlier request's."""
     t.infer(id="an-earlier-id").succeeded()
     returned = t.infer().field("id")
@@ -100,7 +100,7 @@ def id_is_not_remembered(t: Trial) -> None:
 
 
 @check(MUST, spec("Request Input"))
-def inputs_are_matched_by_name(t: Trial) -> None:
+def inputs_are_matched_by_name(t: Tester) -> None:
     """The order of the inputs does not matter."""
     inputs = t.request().inputs
     if len(inputs) < 2 or len(t.model.inputs) < 2:
@@ -108,11 +108,11 @@ def inputs_are_matched_by_name(t: Trial) -> None:
     t.expect_usual_answer(t.infer(inputs=inputs[::-1]))
 
 
-def _echo_id(t: Trial, id: str) -> None:
+def _echo_id(t: Tester, id: str) -> None:
     expect("id", t.infer(id=id).field("id"), id)
 
 
-def _declared_outputs(t: Trial) -> list[tuple[Any, dict[str, Any]]]:
+def _declared_outputs(t: Tester) -> list[tuple[Any, dict[str, Any]]]:
     declared = {each.name: each for each in t.model.outputs}
     pairs = [(declared[e["name"]], e) for e in t.baseline().entries() if e["name"] in declared]
     if not pairs:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from kserve_v2_conformance.registry import SHOULD, TRANSPORTS, check, extension_page
-from kserve_v2_conformance.trial import Trial, expect_refusal
+from kserve_v2_conformance.tester import Tester, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, expect, require
 from kserve_v2_conformance.wires.extensions import log_settings
 
@@ -24,7 +24,7 @@ _LOCKED = ("HTTP 403", "HTTP 501", "PERMISSION_DENIED", "UNIMPLEMENTED")
 
 
 @contextmanager
-def _restoring_log_info(t: Trial) -> Iterator[bool]:
+def _restoring_log_info(t: Tester) -> Iterator[bool]:
     before = log_settings(t.wire).field("log_info")
     require(isinstance(before, bool), "a boolean for log_info", before)
     if (reply := log_settings(t.wire, log_info=before)).status in _LOCKED:
@@ -38,7 +38,7 @@ def _restoring_log_info(t: Trial) -> Iterator[bool]:
 
 
 @_logging_check()
-def log_settings_are_listed(t: Trial) -> None:
+def log_settings_are_listed(t: Tester) -> None:
     """The six log settings can be read, each with its type."""
     reply = log_settings(t.wire)
     for name, kind in _TYPES.items():
@@ -46,7 +46,7 @@ def log_settings_are_listed(t: Trial) -> None:
 
 
 @_logging_check(changes=True)
-def log_setting_can_be_changed(t: Trial) -> None:
+def log_setting_can_be_changed(t: Tester) -> None:
     """A change to one setting shows in its reply and in later reads, and leaves the rest alone."""
     with _restoring_log_info(t) as before:
         wanted = log_settings(t.wire).succeeded().document | {"log_info": not before}
@@ -55,7 +55,7 @@ def log_setting_can_be_changed(t: Trial) -> None:
 
 
 @_logging_check(changes=True)
-def log_setting_must_have_its_type(t: Trial) -> None:
+def log_setting_must_have_its_type(t: Tester) -> None:
     """A word for a boolean setting is the caller's fault."""
     with _restoring_log_info(t):
         expect_refusal(log_settings(t.wire, log_info="perhaps"))

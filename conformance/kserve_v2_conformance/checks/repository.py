@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from kserve_v2_conformance.registry import SHOULD, TRANSPORTS, check, extension_page
-from kserve_v2_conformance.trial import NO_SUCH_NAME, Trial
+from kserve_v2_conformance.tester import NO_SUCH_NAME, Tester
 from kserve_v2_conformance.verdicts import Skip, require
 from kserve_v2_conformance.wires.base import Reply
 
@@ -32,31 +32,31 @@ _CONTROL_IS_OFF = (
 )
 
 
-def _index(t: Trial, only_ready: bool = False) -> list[dict[str, Any]]:
+def _index(t: Tester, only_ready: bool = False) -> list[dict[str, Any]]:
     return t.wire.index(only_ready).named_objects()
 
 
 @_repository_check()
-def index_lists_ready_models(t: Trial) -> None:
+def index_lists_ready_models(t: Tester) -> None:
     """The index lists each model that serves, with the state READY."""
     ready = {entry["name"] for entry in _index(t) if entry.get("state") == "READY"}
-    missing = [model.name for model in t.target.subjects if model.name not in ready]
+    missing = [model.name for model in t.server.models if model.name not in ready]
     require(not missing, f"READY for {missing}", sorted(ready))
 
 
 @_repository_check()
-def index_can_list_only_ready_models(t: Trial) -> None:
+def index_can_list_only_ready_models(t: Tester) -> None:
     """With "ready": true, the index lists nothing that is not ready."""
     others = [entry for entry in _index(t, only_ready=True) if entry.get("state") != "READY"]
     require(not others, "only the state READY", others)
 
 
-def _spare_model(t: Trial) -> Trial:
+def _spare_model(t: Tester) -> Tester:
     """An echo model if there is one, since nobody else depends on it."""
-    return replace(t, model=next((each for each in t.target.subjects if each.is_echo), t.model))
+    return replace(t, model=next((each for each in t.server.models if each.is_echo), t.model))
 
 
-def _control(t: Trial, action: str) -> Reply:
+def _control(t: Tester, action: str) -> Reply:
     reply = t.wire.control(action, t.model.name)
     if reply.status in _CONTROL_IS_OFF:
         raise Skip(f"model control seems to be off ({reply!r:.120})")
@@ -64,11 +64,11 @@ def _control(t: Trial, action: str) -> Reply:
 
 
 @contextmanager
-def _unloaded(t: Trial) -> Iterator[None]:
+def _unloaded(t: Tester) -> Iterator[None]:
     unloaded = _control(t, "unload")
     try:
         unloaded.succeeded()
-        deadline = time.monotonic() + t.target.options.timeout
+        deadline = time.monotonic() + t.server.options.timeout
         while t.wire.says_yes(reply := t.wire.model_ready(t.model.name)):  # It may take a moment.
             require(time.monotonic() < deadline, "not ready after the unload", reply)
             time.sleep(0.05)
@@ -81,7 +81,7 @@ def _unloaded(t: Trial) -> Iterator[None]:
 
 
 @_repository_check(changes=True)
-def model_can_be_unloaded_and_loaded(t: Trial) -> None:
+def model_can_be_unloaded_and_loaded(t: Tester) -> None:
     """An unloaded model stops being ready, and is ready again when its load call returns."""
     t = _spare_model(t)
     with _unloaded(t):
@@ -91,7 +91,7 @@ def model_can_be_unloaded_and_loaded(t: Trial) -> None:
 
 
 @_repository_check(changes=True)
-def unloaded_model_stays_in_the_index(t: Trial) -> None:
+def unloaded_model_stays_in_the_index(t: Tester) -> None:
     """The index still lists an unloaded model, with a state other than READY."""
     t = _spare_model(t)
     with _unloaded(t):
@@ -100,7 +100,7 @@ def unloaded_model_stays_in_the_index(t: Trial) -> None:
 
 
 @_repository_check(changes=True)
-def loaded_model_can_be_loaded_again(t: Trial) -> None:
+def loaded_model_can_be_loaded_again(t: Tester) -> None:
     """Loading a model that is loaded succeeds, and the model answers as before."""
     t = _spare_model(t)
     t.baseline()
@@ -109,7 +109,7 @@ def loaded_model_can_be_loaded_again(t: Trial) -> None:
 
 
 @_repository_check(changes=True)
-def unknown_model_cannot_be_loaded(t: Trial) -> None:
+def unknown_model_cannot_be_loaded(t: Tester) -> None:
     """Loading a model that is not in the repository fails."""
     reply = t.wire.control("load", NO_SUCH_NAME)
     require(not reply.ok, "an error", reply)

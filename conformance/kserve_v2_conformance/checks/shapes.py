@@ -4,7 +4,7 @@ import math
 
 from kserve_v2_conformance.registry import MUST, SHOULD, Scope, check, practice, spec
 from kserve_v2_conformance.tensors import nested
-from kserve_v2_conformance.trial import Trial
+from kserve_v2_conformance.tester import Tester
 from kserve_v2_conformance.verdicts import Skip
 from kserve_v2_conformance.wires.base import JSON
 
@@ -22,14 +22,14 @@ _WIDE = Scope(
 )
 
 
-def _echo_sized(t: Trial, rows: int, other: int) -> None:
+def _echo_sized(t: Tester, rows: int, other: int) -> None:
     t.baseline()
     request = t.model.request_of(t.model.input_specs(), 1, rows, other)
     t.model.expect_echo(request, t.wire.infer(request))
 
 
 @check(MUST, _DATA, (JSON,))
-def nested_data_is_accepted(t: Trial) -> None:
+def nested_data_is_accepted(t: Tester) -> None:
     """Data nested by its dimensions means the same as flat, row-major data."""
     document = t.document()
     matrices = [each for each in document["inputs"] if len(each["shape"]) > 1 and each["data"]]
@@ -41,20 +41,20 @@ def nested_data_is_accepted(t: Trial) -> None:
 
 
 @check(MUST, spec("Model Metadata"), per=_FREE)
-def variable_dimensions_vary(t: Trial) -> None:
+def variable_dimensions_vary(t: Tester) -> None:
     """A dimension of -1 takes one size after another, and a size of 1 keeps its rank."""
     for rows, other in ((1, 1), (1, 5), (2, 1)):
         _echo_sized(t, rows, other)
 
 
 @check(SHOULD, practice("a filter may leave nothing to send"), per=_WIDE)
-def empty_tensor_is_carried(t: Trial) -> None:
+def empty_tensor_is_carried(t: Tester) -> None:
     """A variable dimension, other than the first, may be 0."""
     _echo_sized(t, 1, 0)
 
 
 @check(SHOULD, practice("an image is at least this large"), per=_WIDE)
-def large_tensor_is_carried(t: Trial) -> None:
+def large_tensor_is_carried(t: Tester) -> None:
     """A tensor of about 100,000 elements arrives whole."""
     shapes = [each.shape for each in t.model.input_specs()]
     sizes = (2**power for power in range(17, 0, -1))

@@ -9,7 +9,7 @@ from kserve_v2_conformance.extension_requests import to_classifier
 from kserve_v2_conformance.regions import PAGE, SIZE, Region, registered
 from kserve_v2_conformance.registry import SHOULD, TRANSPORTS, check, extension_page, reference
 from kserve_v2_conformance.tensors import pack, unpack
-from kserve_v2_conformance.trial import NO_SUCH_NAME, Trial, expect_refusal
+from kserve_v2_conformance.tester import NO_SUCH_NAME, Tester, expect_refusal
 from kserve_v2_conformance.verdicts import Skip, expect, require
 from kserve_v2_conformance.wires.base import Reply
 from kserve_v2_conformance.wires.extensions import region_status, register_region, unregister_region
@@ -27,42 +27,42 @@ _SCORES = [1.5, 10.25, -7.0, 3.0]
 _REQUEST, _RAW = to_classifier([_SCORES]), pack("FP32", _SCORES)
 
 
-def _regions(t: Trial, name: str = "", kind: str = "system") -> list[dict[str, Any]]:
+def _regions(t: Tester, name: str = "", kind: str = "system") -> list[dict[str, Any]]:
     return region_status(t.wire, name, kind).named_objects()
 
 
-def _infer_from(t: Trial, span: dict[str, Any]) -> Reply:
+def _infer_from(t: Tester, span: dict[str, Any]) -> Reply:
     return t.ask(replace(_REQUEST, inputs=[replace(_REQUEST.inputs[0], parameters=span)]))
 
 
-def _infer_into(t: Trial, region: Region, size: int, offset: int) -> Reply:
+def _infer_into(t: Tester, region: Region, size: int, offset: int) -> Reply:
     span = {"labelled": region.span(size, offset)}
     return t.ask(replace(_REQUEST, outputs=["labelled"], output_parameters=span))
 
 
 @_memory_check()
-def system_memory_status_is_a_list(t: Trial) -> None:
+def system_memory_status_is_a_list(t: Tester) -> None:
     """The status of system shared memory is a list of regions, which may be empty."""
     _regions(t)
 
 
 @_memory_check(extension=None)
-def cuda_memory_status_is_a_list(t: Trial) -> None:
+def cuda_memory_status_is_a_list(t: Tester) -> None:
     """The status of CUDA shared memory is a list of regions, even with no GPU."""
     # With no GPU, a server may answer this call and rightly not advertise the extension.
-    if "cuda_shared_memory" not in t.target.extensions and not region_status(t.wire, "", "cuda").ok:
+    if "cuda_shared_memory" not in t.server.extensions and not region_status(t.wire, "", "cuda").ok:
         raise Skip("the server does not advertise cuda_shared_memory")
     _regions(t, kind="cuda")
 
 
 @_memory_check()
-def unknown_region_has_no_status(t: Trial) -> None:
+def unknown_region_has_no_status(t: Tester) -> None:
     """Asking for the status of a region that is not registered is the caller's fault."""
     expect_refusal(region_status(t.wire, NO_SUCH_NAME))
 
 
 @_memory_check(changes=True)
-def registered_region_has_a_status(t: Trial) -> None:
+def registered_region_has_a_status(t: Tester) -> None:
     """A region's status has the name, key, offset and byte_size that it was registered with."""
     with registered(t, PAGE) as region:
         wanted = {"name": region.name, **region.place}
@@ -71,7 +71,7 @@ def registered_region_has_a_status(t: Trial) -> None:
 
 
 @_memory_check(changes=True)
-def unregistered_region_is_gone(t: Trial) -> None:
+def unregistered_region_is_gone(t: Tester) -> None:
     """A region that was unregistered is no longer listed."""
     with registered(t) as region:
         unregister_region(t.wire, region.name).succeeded()
@@ -80,7 +80,7 @@ def unregistered_region_is_gone(t: Trial) -> None:
 
 
 @_memory_check(changes=True)
-def region_name_in_use_is_refused(t: Trial) -> None:
+def region_name_in_use_is_refused(t: Tester) -> None:
     """Registering a name that is in use fails."""
     with registered(t) as region:
         reply = register_region(t.wire, region.name, **region.place)
@@ -88,7 +88,7 @@ def region_name_in_use_is_refused(t: Trial) -> None:
 
 
 @_tensor_check()
-def input_is_read_from_shared_memory(t: Trial) -> None:
+def input_is_read_from_shared_memory(t: Tester) -> None:
     """An input is read at its own offset from the start of its region."""
     with registered(t) as region:
         region.write(_RAW, 64)
@@ -97,7 +97,7 @@ def input_is_read_from_shared_memory(t: Trial) -> None:
 
 
 @_tensor_check()
-def region_starts_at_its_offset(t: Trial) -> None:
+def region_starts_at_its_offset(t: Tester) -> None:
     """A region that is registered with an offset starts that far into the shared object."""
     with registered(t, PAGE) as region:
         region.write(_RAW)
@@ -106,7 +106,7 @@ def region_starts_at_its_offset(t: Trial) -> None:
 
 
 @_tensor_check()
-def output_is_written_to_shared_memory(t: Trial) -> None:
+def output_is_written_to_shared_memory(t: Tester) -> None:
     """An output is written at its own offset from the start of its region, and nowhere else."""
     with registered(t) as region:
         _infer_into(t, region, len(_RAW), 64).succeeded()
@@ -118,7 +118,7 @@ def output_is_written_to_shared_memory(t: Trial) -> None:
 
 
 @_tensor_check()
-def span_outside_its_region_is_refused(t: Trial) -> None:
+def span_outside_its_region_is_refused(t: Tester) -> None:
     """An input or an output that reaches past the end of its region is the caller's fault."""
     with registered(t) as region:
         expect_refusal(_infer_from(t, region.span(len(_RAW), SIZE - 4)))
@@ -126,7 +126,7 @@ def span_outside_its_region_is_refused(t: Trial) -> None:
 
 
 @_tensor_check()
-def output_too_large_for_its_span_fails(t: Trial) -> None:
+def output_too_large_for_its_span_fails(t: Tester) -> None:
     """An output that needs more than its shared_memory_byte_size fails, and writes no more."""
     with registered(t) as region:
         reply = _infer_into(t, region, 4, 0)
@@ -135,7 +135,7 @@ def output_too_large_for_its_span_fails(t: Trial) -> None:
 
 
 @_tensor_check(changes=False)
-def input_in_an_unknown_region_is_refused(t: Trial) -> None:
+def input_in_an_unknown_region_is_refused(t: Tester) -> None:
     """An input in a region that is not registered is the caller's fault."""
     span = {"shared_memory_region": NO_SUCH_NAME, "shared_memory_byte_size": len(_RAW)}
     expect_refusal(_infer_from(t, span))

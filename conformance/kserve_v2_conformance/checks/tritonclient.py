@@ -10,7 +10,7 @@ from typing import Any
 
 from kserve_v2_conformance.registry import SHOULD, TRANSPORTS, check, practice
 from kserve_v2_conformance.tensors import compare
-from kserve_v2_conformance.trial import Trial
+from kserve_v2_conformance.tester import Tester
 from kserve_v2_conformance.verdicts import Failure, NoReply, Skip, expect, require, shown
 from kserve_v2_conformance.wires.base import BINARY, GRPC, JSON, RAW
 from kserve_v2_conformance.wires.grpc import grpc_address
@@ -27,8 +27,8 @@ def _import(name: str) -> Any:
         raise Skip("another package here has claimed tritonclient's protobuf names") from None
 
 
-def _connect(t: Trial, module: Any, aio: bool) -> Any:
-    options = t.target.options
+def _connect(t: Tester, module: Any, aio: bool) -> Any:
+    options = t.server.options
     if t.wire.transport == GRPC:
         address, tls = grpc_address(options)
         return module.InferenceServerClient(
@@ -53,10 +53,10 @@ def _connect(t: Trial, module: Any, aio: bool) -> Any:
     )
 
 
-def _drive(t: Trial, aio: bool, scenario: Callable[[Any, Any], Any]) -> None:
+def _drive(t: Tester, aio: bool, scenario: Callable[[Any, Any], Any]) -> None:
     """Run `await scenario(module, call)`, which is written once for the sync and aio clients."""
     module = _import(f"tritonclient.{t.wire.transport}{'.aio' if aio else ''}")
-    options = t.target.options
+    options = t.server.options
     usual: dict[str, Any] = {"headers": {k.lower(): v for k, v in options.headers.items()}}
     if t.wire.transport == GRPC:
         usual["client_timeout"] = options.timeout
@@ -93,7 +93,7 @@ async def _result(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-def _reads_health_and_metadata(t: Trial, aio: bool) -> None:
+def _reads_health_and_metadata(t: Tester, aio: bool) -> None:
     async def scenario(module: Any, call: Any) -> None:
         expect("is_server_live to give", await call("is_server_live"), True)
         expect("is_model_ready to give", await call("is_model_ready", t.model.name), True)
@@ -105,8 +105,8 @@ def _reads_health_and_metadata(t: Trial, aio: bool) -> None:
     _drive(t, aio, scenario)
 
 
-def _infers(t: Trial, aio: bool) -> None:
-    request, usual, encoding = t.request(), t.steady(), t.wire.encoding
+def _infers(t: Tester, aio: bool) -> None:
+    request, usual, encoding = t.request(), t.stable_baseline(), t.wire.encoding
     if any(each.parameters for each in request.inputs) or any(request.output_parameters.values()):
         raise Skip("tritonclient cannot send the sample's tensor parameters")
     if any(each.datatype == "BF16" for each in (*request.inputs, *usual.outputs)):
@@ -138,24 +138,24 @@ def _infers(t: Trial, aio: bool) -> None:
 
 
 @check(SHOULD, _STOCK, TRANSPORTS, per=None)
-def tritonclient_reads_metadata(t: Trial) -> None:
+def tritonclient_reads_metadata(t: Tester) -> None:
     """tritonclient reads health, server metadata and model metadata."""
     _reads_health_and_metadata(t, aio=False)
 
 
 @check(SHOULD, _STOCK, TRANSPORTS, per=None)
-def tritonclient_aio_reads_metadata(t: Trial) -> None:
+def tritonclient_aio_reads_metadata(t: Tester) -> None:
     """tritonclient's asyncio clients read health, server metadata and model metadata."""
     _reads_health_and_metadata(t, aio=True)
 
 
 @check(SHOULD, _STOCK, (JSON, BINARY, RAW))
-def tritonclient_infers(t: Trial) -> None:
+def tritonclient_infers(t: Tester) -> None:
     """tritonclient gets the usual answer, as numpy arrays."""
     _infers(t, aio=False)
 
 
 @check(SHOULD, _STOCK, (JSON, BINARY, RAW))
-def tritonclient_aio_infers(t: Trial) -> None:
+def tritonclient_aio_infers(t: Tester) -> None:
     """tritonclient's asyncio clients get the usual answer, as numpy arrays."""
     _infers(t, aio=True)

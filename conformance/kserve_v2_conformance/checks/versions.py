@@ -1,28 +1,28 @@
 """Calls that name a version."""
 
 from kserve_v2_conformance.registry import MUST, SHOULD, TRANSPORTS, check, practice, spec
-from kserve_v2_conformance.trial import Trial
+from kserve_v2_conformance.tester import Tester
 from kserve_v2_conformance.verdicts import Skip, expect, require
 
 _LISTED = spec("Model Metadata Response JSON Object")
 _NO_SUCH_VERSION = "987654"
 
 
-def _versions(t: Trial) -> list[str]:
+def _versions(t: Tester) -> list[str]:
     if not t.model.versions:
         raise Skip("its metadata lists no versions")
     return t.model.versions[-3:]
 
 
 @check(MUST, _LISTED, TRANSPORTS)
-def listed_versions_have_metadata(t: Trial) -> None:
+def listed_versions_have_metadata(t: Tester) -> None:
     """Each version that the metadata lists may be asked for its own metadata."""
     for version in _versions(t):
         expect("name", t.wire.model_metadata(t.model.name, version).field("name"), t.model.name)
 
 
 @check(SHOULD, _LISTED, TRANSPORTS)
-def listed_versions_are_ready(t: Trial) -> None:
+def listed_versions_are_ready(t: Tester) -> None:
     """Each version that the metadata lists says that it is ready."""
     for version in _versions(t):
         reply = t.wire.model_ready(t.model.name, version)
@@ -30,7 +30,7 @@ def listed_versions_are_ready(t: Trial) -> None:
 
 
 @check(MUST, spec("Inference Response JSON Object"))
-def named_version_answers(t: Trial) -> None:
+def named_version_answers(t: Tester) -> None:
     """A request for a listed version is answered by that version."""
     # Versions may take other inputs, so only the plain request's own version must accept it.
     usual = t.baseline().field("model_version")
@@ -43,7 +43,7 @@ def named_version_answers(t: Trial) -> None:
 
 
 @check(SHOULD, _LISTED)
-def default_version_is_listed(t: Trial) -> None:
+def default_version_is_listed(t: Tester) -> None:
     """With no version named, the response says which listed version answered."""
     _versions(t)
     answered = t.baseline().field("model_version")
@@ -51,21 +51,21 @@ def default_version_is_listed(t: Trial) -> None:
 
 
 @check(SHOULD, practice("an answer from another version is a wrong answer"))
-def unknown_version_is_refused(t: Trial) -> None:
+def unknown_version_is_refused(t: Tester) -> None:
     """A request for a version that does not exist fails."""
     reply = t.infer(version=_NO_SUCH_VERSION)
     require(not reply.ok, "an error", reply)
 
 
 @check(SHOULD, practice("a rollout waits for its version to be ready"), TRANSPORTS)
-def unknown_version_is_not_ready(t: Trial) -> None:
+def unknown_version_is_not_ready(t: Tester) -> None:
     """A version that does not exist is not said to be ready."""
     reply = t.wire.model_ready(t.model.name, _NO_SUCH_VERSION)
     require(not t.wire.says_yes(reply), "not ready, or an error", reply)
 
 
 @check(SHOULD, practice("a client must not be shown another version's tensors"), TRANSPORTS)
-def unknown_version_has_no_metadata(t: Trial) -> None:
+def unknown_version_has_no_metadata(t: Tester) -> None:
     """Asking for the metadata of a version that does not exist fails."""
     reply = t.wire.model_metadata(t.model.name, _NO_SUCH_VERSION)
     require(not reply.ok, "an error", reply)

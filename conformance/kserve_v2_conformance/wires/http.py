@@ -74,14 +74,14 @@ class HttpWire(Wire):
         document: dict[str, Any] = {"inputs": inputs}
         if request.id is not None:
             document["id"] = request.id
-        wish = {"binary_data": True} if binary else {}
+        asked = {"binary_data": True} if binary else {}
         if request.outputs:
             document["outputs"] = [
-                _with_parameters({"name": name}, wish | request.output_parameters.get(name, {}))
+                _with_parameters({"name": name}, asked | request.output_parameters.get(name, {}))
                 for name in request.outputs
             ]
-        wish = {"binary_data_output": True} if binary and not request.outputs else {}
-        document = _with_parameters(document, wish | request.parameters)
+        asked = {"binary_data_output": True} if binary and not request.outputs else {}
+        document = _with_parameters(document, asked | request.parameters)
         return document, b"".join(raws) if binary else None
 
     def post(

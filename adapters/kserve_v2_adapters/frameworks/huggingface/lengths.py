@@ -6,7 +6,7 @@ _NO_LIMIT = 1 << 30
 _CHARACTERS_PER_TOKEN = 50  # far more than is usual
 
 
-class Lengths:
+class TokenLimit:
     def __init__(self, pipeline: Any) -> None:
         self._tokenizer = pipeline.tokenizer
         model = pipeline.model

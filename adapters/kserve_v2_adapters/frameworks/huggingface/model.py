@@ -17,7 +17,7 @@ from kserve_v2_adapters.frameworks.huggingface.files import (
     open_pipeline,
     task_of,
 )
-from kserve_v2_adapters.frameworks.huggingface.lengths import Lengths
+from kserve_v2_adapters.frameworks.huggingface.lengths import TokenLimit
 from kserve_v2_adapters.frameworks.huggingface.parameters import BY_TASK, checked
 
 _OPTIONS = {"task": str, "model": str, "revision": str, "parameters": Mapping}
@@ -59,7 +59,7 @@ class HuggingFaceModel(Model):
         self.pipeline = open_pipeline(self.task, source, revision=revision)
         if self.pipeline.tokenizer is None:
             raise LoadError(f"{source} has no tokenizer; add it with tokenizer.save_pretrained")
-        self._lengths = Lengths(self.pipeline)
+        self._lengths = TokenLimit(self.pipeline)
         self._may_pad = self.task != "text-generation" and bool(self.pipeline.tokenizer.pad_token)
         self.inputs = _TEXTS.specs()
         self.outputs = self._output_specs()
@@ -113,15 +113,15 @@ class HuggingFaceModel(Model):
             arguments.setdefault("max_new_tokens", min(own, self._lengths.limit // 2))
         texts = _TEXTS.features(inputs)
         [name] = inputs
-        texts, counts = self._fitted(name, texts, self._room(arguments), truncate)
+        texts, counts = self._fitted(name, texts, self._tokens_left(arguments), truncate)
         results: dict[int, Any] = {}
-        for group in _passes(counts, _MOST_TEXTS if self._may_pad else 1):
+        for group in _batches(counts, _MOST_TEXTS if self._may_pad else 1):
             answers = self._call(name, [texts[index] for index in group], arguments)
             for index, answer in zip(group, answers, strict=True):
                 results[index] = self._unpadded(answer, counts[index])
         return [results[index] for index in range(len(texts))]
 
-    def _room(self, arguments: Mapping[str, Any]) -> int:
+    def _tokens_left(self, arguments: Mapping[str, Any]) -> int:
         """How many tokens are left for a text."""
         taken, taker = arguments.get("max_new_tokens", 0), "max_new_tokens"
         if self.task == "zero-shot-classification":
@@ -195,7 +195,7 @@ class HuggingFaceModel(Model):
         return choose_batch_size(self.path, run, [sample], _MOST_TEXTS)
 
 
-def _passes(counts: Sequence[int], most_texts: int) -> Iterator[list[int]]:
+def _batches(counts: Sequence[int], most_texts: int) -> Iterator[list[int]]:
     """Texts of like length go through the network together, so that little of it is padding."""
     group: list[int] = []
     for index in sorted(range(len(counts)), key=counts.__getitem__):

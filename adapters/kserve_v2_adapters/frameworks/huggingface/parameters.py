@@ -13,35 +13,35 @@ from kserve_v2 import InvalidRequest
 from kserve_v2_adapters.common.tensors import listed, quoted
 
 
-class _Kind(NamedTuple):
+class _Rule(NamedTuple):
     wanted: str
     fits: Callable[[Any], bool]
 
 
-def _count(least: int, most: int) -> _Kind:
-    return _Kind(
+def _count(least: int, most: int) -> _Rule:
+    return _Rule(
         f"a whole number from {least} to {most}", lambda v: type(v) is int and least <= v <= most
     )
 
 
-def _choice(*choices: str) -> _Kind:
-    return _Kind(f"one of {listed(choices)}", lambda v: v in choices)
+def _choice(*choices: str) -> _Rule:
+    return _Rule(f"one of {listed(choices)}", lambda v: v in choices)
 
 
 def _are_texts(value: Any) -> bool:
     return type(value) is list and len(value) <= 256 and all(type(each) is str for each in value)
 
 
-_FLAG = _Kind("true or false", lambda v: type(v) is bool)
-_POSITIVE = _Kind("a number above 0", lambda v: type(v) in (int, float) and v > 0)
-_TEXT = _Kind("text", lambda v: type(v) is str)
-_TEXTS = _Kind("up to 256 texts, as a JSON list or with commas between them", _are_texts)
-_TEMPLATE = _Kind(
+_FLAG = _Rule("true or false", lambda v: type(v) is bool)
+_POSITIVE = _Rule("a number above 0", lambda v: type(v) in (int, float) and v > 0)
+_TEXT = _Rule("text", lambda v: type(v) is str)
+_TEXTS = _Rule("up to 256 texts, as a JSON list or with commas between them", _are_texts)
+_TEMPLATE = _Rule(
     "text with one {} for the label",
     lambda v: type(v) is str and bool(re.fullmatch(r"[^{}]*\{\}[^{}]*", v)),
 )
 
-BY_TASK: dict[str, dict[str, _Kind]] = {
+BY_TASK: dict[str, dict[str, _Rule]] = {
     "feature-extraction": {"pooling": _choice("mean", "first", "last"), "normalize": _FLAG},
     "fill-mask": {"top_k": _count(1, 1000), "targets": _TEXTS},
     "text-classification": {

@@ -92,7 +92,7 @@ class OnnxModel(Model):
             else:
                 results = self.session.run(names, feed)
         except Exception as error:
-            self._blame_caller(inputs, error)
+            self._raise_if_bad_input(inputs, error)
             raise
         return {
             name: self._map_columns(name, result) if isinstance(result, list) else result
@@ -241,7 +241,7 @@ class OnnxModel(Model):
         rows = [[scores[label] for label in labels] for scores in maps]
         return np.array(rows, dtype=np.float32).reshape(len(maps), len(labels))
 
-    def _blame_caller(self, inputs: Tensors, error: Exception) -> None:
+    def _raise_if_bad_input(self, inputs: Tensors, error: Exception) -> None:
         """Raise InvalidRequest if the inputs explain the runtime's error."""
         # Sizes of one name are compared only now: some graphs give one name to unrelated sizes.
         seen: dict[str, tuple[str, int]] = {}

@@ -18,7 +18,7 @@ _INTEGER_CEILINGS = (1000, 100, 10, 4)
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _RowSampler:
     """Makes one row of every input."""
 
     specs: Sequence[TensorSpec]
@@ -68,28 +68,28 @@ class _Recipe:
 
 def samplers(specs: Sequence[TensorSpec], graph: GraphFacts, run: Run) -> Iterator[Sampler]:
     has_free_sizes = any(-1 in spec.shape[1:] for spec in specs)
-    recipes = [
-        _Recipe(specs, graph, size, {}) for size in _FREE_SIZES[: None if has_free_sizes else 1]
+    candidates = [
+        _RowSampler(specs, graph, size, {}) for size in _FREE_SIZES[: None if has_free_sizes else 1]
     ]
-    recipes = [
-        recipe
-        for recipe in recipes
-        if all(math.prod(recipe.shape(spec)) <= _MOST_ELEMENTS for spec in specs)
+    candidates = [
+        sampler
+        for sampler in candidates
+        if all(math.prod(sampler.shape(spec)) <= _MOST_ELEMENTS for spec in specs)
     ]
-    for recipe in recipes:
-        if runs(run, recipe(np.random.default_rng(0), 0)):
-            recipe = _widen_integers(recipe, run)
-            yield recipe
-            yield replace(recipe, numbers=samples.far_numbers)
+    for sampler in candidates:
+        if runs(run, sampler(np.random.default_rng(0), 0)):
+            sampler = _widen_integers(sampler, run)
+            yield sampler
+            yield replace(sampler, numbers=samples.far_numbers)
             return
-    yield from recipes[:1]  # The probe will report why it is refused.
+    yield from candidates[:1]  # The probe will report why it is refused.
 
 
-def _widen_integers(recipe: _Recipe, run: Run) -> _Recipe:
+def _widen_integers(sampler: _RowSampler, run: Run) -> _RowSampler:
     """Integers are often indices, so find out how large each input's may be."""
-    row = recipe(np.random.default_rng(0), 0)
+    row = sampler(np.random.default_rng(0), 0)
     ceilings = {}
-    for spec in recipe.specs:
+    for spec in sampler.specs:
         if spec.datatype.kind != "integer" or _is_mask(spec):
             continue
         for ceiling in _INTEGER_CEILINGS:
@@ -97,7 +97,7 @@ def _widen_integers(recipe: _Recipe, run: Run) -> _Recipe:
             if runs(run, {**row, spec.name: np.full_like(row[spec.name], ceiling - 1)}):
                 ceilings[spec.name] = ceiling
                 break
-    return replace(recipe, ceilings=ceilings)
+    return replace(sampler, ceilings=ceilings)
 
 
 def _is_mask(spec: TensorSpec) -> bool:

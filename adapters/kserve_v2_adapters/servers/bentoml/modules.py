@@ -19,7 +19,7 @@ class Code:
 
 
 # Text is a dotted name: a module, or something from outside the project. None is unknown.
-Meaning = Code | str | None
+Referent = Code | str | None
 
 
 @dataclass
@@ -41,23 +41,23 @@ class Modules:
                     names.update(self._bound_by(statement, module, package))
         return self._names[module]
 
-    def meaning(self, module: str, node: ast.AST, steps: int = 0) -> Meaning:
+    def resolve(self, module: str, node: ast.AST, steps: int = 0) -> Referent:
         if steps > _MOST_STEPS:
             return None
         if isinstance(node, ast.Name):
             return self.follow(self.names_in(module).get(node.id), steps + 1)
         if isinstance(node, ast.Subscript):  # a generic base class
-            return self.meaning(module, node.value, steps + 1)
+            return self.resolve(module, node.value, steps + 1)
         if not isinstance(node, ast.Attribute):
             return Code(module, node)
-        owner = self.meaning(module, node.value, steps + 1)
+        owner = self.resolve(module, node.value, steps + 1)
         if isinstance(owner, str):
             return self.follow(f"{owner}.{node.attr}", steps + 1)
         return owner if node.attr == "inner" else None  # a service's own class
 
-    def follow(self, bound: Meaning, steps: int = 0) -> Meaning:
+    def follow(self, bound: Referent, steps: int = 0) -> Referent:
         if isinstance(bound, Code):
-            return self.meaning(bound.module, bound.node, steps + 1)
+            return self.resolve(bound.module, bound.node, steps + 1)
         if bound is None or steps > _MOST_STEPS:
             return None
         module, _, name = bound.rpartition(".")

@@ -7,8 +7,8 @@ from kserve_v2 import LoadError
 from kserve_v2_adapters.common.tensors import listed, quoted
 from kserve_v2_adapters.servers.bentoml.modules import (
     Code,
-    Meaning,
     Modules,
+    Referent,
     defined_by,
     statements,
 )
@@ -60,13 +60,13 @@ class _Reader(Modules):
             )
         return next(iter(tops))
 
-    def members(self, owner: Code, heirs: tuple[Code, ...] = ()) -> dict[str, Code]:
+    def members(self, owner: Code, subclasses: tuple[Code, ...] = ()) -> dict[str, Code]:
         assert isinstance(owner.node, ast.ClassDef)
         members: dict[str, Code] = {}
         for expression in reversed(owner.node.bases):
-            base = self._class(self.meaning(owner.module, expression))
-            if base and base not in (owner, *heirs):
-                members |= self.members(base, (owner, *heirs))
+            base = self._class(self.resolve(owner.module, expression))
+            if base and base not in (owner, *subclasses):
+                members |= self.members(base, (owner, *subclasses))
         for statement in statements(owner.node.body):
             members |= {name: Code(owner.module, node) for name, node in defined_by(statement)}
         return members
@@ -74,29 +74,29 @@ class _Reader(Modules):
     def use_of(self, code: Code, *functions: str) -> Code | None:
         """Where one of BentoML's functions decorates this definition, or makes this value."""
         for node in getattr(code.node, "decorator_list", [code.node]):
-            use = called = self.meaning(code.module, node)
+            use = called = self.resolve(code.module, node)
             seen = set()
             while isinstance(called, Code) and called not in seen:
                 seen.add(called)
                 if isinstance(called.node, ast.Call):
-                    use, called = called, self.meaning(called.module, called.node.func)
+                    use, called = called, self.resolve(called.module, called.node.func)
             parts = called.split(".") if isinstance(called, str) else [""]
             if parts[0] in _PACKAGES and parts[-1] in functions:
                 return use if isinstance(use, Code) else Code(code.module, node)
         return None
 
-    def _service(self, found: Meaning) -> Code | None:
+    def _service(self, found: Referent) -> Code | None:
         is_service = isinstance(found, Code) and self.use_of(found, "service")
         return self._class(found) if is_service else None
 
-    def _class(self, found: Meaning) -> Code | None:
+    def _class(self, found: Referent) -> Code | None:
         if isinstance(found, Code) and isinstance(found.node, ast.Call) and found.node.args:
-            found = self.meaning(found.module, found.node.args[0])  # bentoml.service(Class)
+            found = self.resolve(found.module, found.node.args[0])  # bentoml.service(Class)
         return found if isinstance(found, Code) and isinstance(found.node, ast.ClassDef) else None
 
     def _dependencies(self, service: Code) -> list[Code | None]:
         return [
-            self._service(self.meaning(use.module, argument))
+            self._service(self.resolve(use.module, argument))
             for member in self.members(service).values()
             if (use := self.use_of(member, "depends")) and isinstance(use.node, ast.Call)
             for argument in (*use.node.args, *(each.value for each in use.node.keywords))

@@ -14,7 +14,7 @@ from kserve_v2_adapters.common.tensors import quoted
 from kserve_v2_adapters.servers.kserve import model_server
 
 _REPOSITORY_FLAGS = ("--model-repository", "--model-store")
-_PATIENCE_SECONDS = 600
+_MOST_WAIT_SECONDS = 600
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -66,14 +66,14 @@ def _wait_for(paths: list[Path]) -> None:
     """For an oci:// model, a sidecar makes the folder while this container starts."""
     if os.environ.get("MODEL_INIT_MODE") != "async":
         return
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _MOST_WAIT_SECONDS
     for path in paths:
         if not _has_content(path):
             print(f"Waiting for a model in {path} (MODEL_INIT_MODE=async)", flush=True)
         while not _has_content(path):
             if time.monotonic() > deadline:
                 raise LoadError(
-                    f"{path} is still missing, empty or unreadable after {_PATIENCE_SECONDS} "
+                    f"{path} is still missing, empty or unreadable after {_MOST_WAIT_SECONDS} "
                     "seconds; check the modelcar container, and that it runs as the same user"
                 )
             time.sleep(0.1)

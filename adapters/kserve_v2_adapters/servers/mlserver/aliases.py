@@ -36,7 +36,7 @@ class _Finder(MetaPathFinder):
             ours = f"{RUNTIMES}.{package.removeprefix('mlserver_')}"
             # A missing class must stay an ImportError, and not turn into a submodule.
             if name.islower() and _exists(ours):
-                return ModuleSpec(name, _View(ours), is_package=inner in ([], ["codecs"]))
+                return ModuleSpec(name, _CopyOfModule(ours), is_package=inner in ([], ["codecs"]))
         return None
 
 
@@ -57,7 +57,7 @@ class _SameModule(Loader):
         sys.modules[module.__name__] = import_module(self._ours)
 
 
-class _View(Loader):
+class _CopyOfModule(Loader):
     """A module that only reads ours: importing `mlserver_x.x` must not rebind `x` there."""
 
     def __init__(self, ours: str) -> None:

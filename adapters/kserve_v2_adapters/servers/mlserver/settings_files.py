@@ -51,7 +51,7 @@ def environment() -> dict[str, str]:
 
 def server_settings(folder: Path, variables: Mapping[str, str]) -> Values:
     file = folder / SERVER_FILE
-    given = _Document(file).values(SERVER_KEYS) if file.is_file() else {}
+    given = _SettingsFile(file).values(SERVER_KEYS) if file.is_file() else {}
     return _from_variables("MLSERVER_", SERVER_KEYS, variables) | given
 
 
@@ -60,7 +60,7 @@ def model_settings(file: Path | None, variables: Mapping[str, str]) -> Values:
     settings = _from_variables("MLSERVER_MODEL_", MODEL_KEYS, variables)
     parameters = _from_variables("MLSERVER_MODEL_", PARAMETER_KEYS, variables)
     if file:
-        document = _Document(file)
+        document = _SettingsFile(file)
         settings |= _without_nulls(document.values(MODEL_KEYS))
         parameters |= _without_nulls(
             document.values(PARAMETER_KEYS, settings.get("parameters", {}))
@@ -73,7 +73,7 @@ def model_settings(file: Path | None, variables: Mapping[str, str]) -> Values:
     return settings | {"parameters": parameters}
 
 
-class _Document:
+class _SettingsFile:
     def __init__(self, file: Path) -> None:
         self._file, self._text = file, read_text(file)
         try:

@@ -11,7 +11,7 @@ class Backend(NamedTuple):
     platforms: tuple[str, ...]
     files: tuple[str, ...]
     adapter: str = ""  # empty if it cannot run
-    way_forward: str = ""
+    alternative: str = ""
 
 
 _PYTHON = "kserve_v2_adapters.servers.triton.python_backend:PythonModel"
@@ -22,16 +22,16 @@ BACKENDS = {
     "tensorflow": Backend(
         ("tensorflow_savedmodel", "tensorflow_graphdef"),
         ("model.savedmodel", "model.graphdef"),
-        way_forward=f"convert it with tf2onnx and {_ONNX}, or load it in a Python model",
+        alternative=f"convert it with tf2onnx and {_ONNX}, or load it in a Python model",
     ),
     "tensorrt": Backend(
         ("tensorrt_plan",),
         ("model.plan",),
-        way_forward=f"go back to the model that the plan was built from, and {_ONNX}",
+        alternative=f"go back to the model that the plan was built from, and {_ONNX}",
     ),
     "onnxruntime": Backend(("onnxruntime_onnx",), ("model.onnx",), _TENSORS),
     "openvino": Backend(
-        (), ("model.xml",), way_forward=f"{_ONNX}, or load it with openvino in a Python model"
+        (), ("model.xml",), alternative=f"{_ONNX}, or load it with openvino in a Python model"
     ),
     "pytorch": Backend(("pytorch_libtorch",), ("model.pt", "model.pt2"), _TENSORS),
     "python": Backend((), ("model.py",), _PYTHON),
@@ -52,8 +52,8 @@ def choose_backend(config: Config, version: Path) -> str:
         raise LoadError(f"{version} has no model file of a known name; set backend: {runnable}")
     backend = BACKENDS.get(name)
     if backend is None or not backend.adapter:
-        way = backend.way_forward if backend else "call its library from a Python model"
-        raise LoadError(f"the backend {name!r} is not supported, only {runnable}; {way}")
+        advice = backend.alternative if backend else "call its library from a Python model"
+        raise LoadError(f"the backend {name!r} is not supported, only {runnable}; {advice}")
     if platform and backend.platforms and platform not in backend.platforms:
         raise LoadError(f"platform {platform!r} does not go with backend {name!r}; keep one")
     config["backend"], config["platform"] = name, platform or next(iter(backend.platforms), "")

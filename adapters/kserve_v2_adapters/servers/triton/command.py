@@ -13,7 +13,7 @@ from kserve_v2_adapters.servers.triton.layout import TritonLayout
 
 log = logging.getLogger("kserve_v2.adapters")
 
-_TUNING = """
+_IGNORED = """
     allow-cpu-metrics allow-gpu-metrics backend-directory buffer-manager-thread-count
     cache-directory cuda-memory-pool-byte-size cuda-virtual-address-size enable-peer-access
     grpc-http2-max-ping-strikes grpc-http2-max-pings-without-data
@@ -46,13 +46,13 @@ def main(arguments: Sequence[str]) -> int:
         configure_logging({f"log_{key}": getattr(given, f"log_{key}") for key in logs})
     except OSError as error:
         raise LoadError(f"--log-file {error.filename}: {error.strerror}") from None
-    for flag, way_forward in _REFUSED.items():
+    for flag, alternative in _REFUSED.items():
         if any(BOOLEANS.get(value.lower(), True) for value in getattr(given, flag)):
-            raise LoadError(f"--{flag} is not supported; leave it out, and {way_forward}")
+            raise LoadError(f"--{flag} is not supported; leave it out, and {alternative}")
     if not (given.allow_http or given.allow_grpc):
         raise LoadError("no caller could reach the models; turn on --allow-http or --allow-grpc")
     batch_size, unused = _backend_settings(given.backend_config)
-    if ignored := [f"--{flag}" for flag in _TUNING.split() if getattr(given, flag)] + unused:
+    if ignored := [f"--{flag}" for flag in _IGNORED.split() if getattr(given, flag)] + unused:
         log.info("these flags have no effect here: %s", ", ".join(ignored))
     auto_complete = not (given.strict_model_config or given.disable_auto_complete_config)
     same = ("model_control_mode", "load_model", "exit_on_error", "strict_readiness")
@@ -121,7 +121,7 @@ def _parser() -> argparse.ArgumentParser:
     for file in ("server-cert", "server-key", "root-cert"):
         add(f"grpc-{file}", str, "")
     add_operations_flags(parser)
-    for flag in (*_TUNING.split(), *_REFUSED):
+    for flag in (*_IGNORED.split(), *_REFUSED):
         parser.add_argument(
             f"--{flag}", dest=flag, action="append", default=[], help=argparse.SUPPRESS
         )

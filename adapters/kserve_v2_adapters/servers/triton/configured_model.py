@@ -49,7 +49,7 @@ class ConfiguredModel(Model):
             raise LoadError(f"{file} does not exist; add it, or set default_model_filename")
         return file
 
-    def adopt(self, completed: Config) -> None:
+    def apply_config(self, completed: Config) -> None:
         """Take the specs and the settings from a config that auto-complete is done with."""
         self.config = self.reported_config = config = fill_in(completed)
         folder = self.path.parent

@@ -19,9 +19,9 @@ def fill_in(given: Config) -> Config:
     if sequences and not sequences["max_sequence_idle_microseconds"]:
         sequences["max_sequence_idle_microseconds"] = 1_000_000
     if "ensemble_scheduling" not in config:
-        tuning = config.setdefault("optimization", {})
+        optimization = config.setdefault("optimization", {})
         for field in ("input_pinned_memory", "output_pinned_memory"):
-            tuning.setdefault(field, {"enable": True})
+            optimization.setdefault(field, {"enable": True})
         groups = config["instance_group"] or [{"name": config["name"]}]
         config["instance_group"] = with_defaults({"instance_group": groups})["instance_group"]
         for index, group in enumerate(config["instance_group"]):

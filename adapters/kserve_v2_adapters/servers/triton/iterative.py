@@ -11,7 +11,7 @@ from kserve_v2_adapters.servers.triton.pb_utils.requests import SEQUENCE_START, 
 from kserve_v2_adapters.servers.triton.sequences import SequenceInputs
 
 
-class Iterations:
+class IterativeScheduler:
     """It has a thread of its own, so that new requests join between two steps."""
 
     def __init__(
@@ -21,7 +21,9 @@ class Iterations:
         self._inputs = inputs
         self._batch_size = max(config["max_batch_size"], 1)
         oldest = config["sequence_batching"].get("oldest", {})
-        self._room = threading.Semaphore(oldest.get("max_candidate_sequences") or self._batch_size)
+        self._free_slots = threading.Semaphore(
+            oldest.get("max_candidate_sequences") or self._batch_size
+        )
         self._ids = count(1)
         self._waiting: SimpleQueue[IncomingRequest] = SimpleQueue()
         threading.Thread(target=self._iterate, name="iterations", daemon=True).start()
@@ -36,7 +38,7 @@ class Iterations:
             except InvalidRequest as error:
                 request.fail(error)
                 continue
-            self._room.acquire()
+            self._free_slots.acquire()
             self._waiting.put(request)
 
     def _prepare(self, request: IncomingRequest, start: bool) -> None:
@@ -64,4 +66,4 @@ class Iterations:
                 self._prepare(request, start=False)
                 self._waiting.put(request)
             else:
-                self._room.release()
+                self._free_slots.release()

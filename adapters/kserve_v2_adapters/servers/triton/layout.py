@@ -28,7 +28,7 @@ DIALECT = Dialect(
     failed_stream_is_400=True,
 )
 _VERSION = re.compile(r"0|[1-9][0-9]*")
-_ONLY_TRITONS = [file for each in BACKENDS.values() if not each.adapter for file in each.files]
+_TRITON_ONLY_FILES = [file for each in BACKENDS.values() if not each.adapter for file in each.files]
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _is_tritons(folder: Path) -> bool:
         code = version / "model.py"
         if code.is_file():
             return bool(re.search(rb"(?m)^class TritonPythonModel\b", code.read_bytes()))
-        return any((version / file).exists() for file in _ONLY_TRITONS)
+        return any((version / file).exists() for file in _TRITON_ONLY_FILES)
     return False
 
 

@@ -14,7 +14,7 @@ from kserve_v2_adapters.servers.triton import pb_utils
 from kserve_v2_adapters.servers.triton.config_file import Config, parameter
 from kserve_v2_adapters.servers.triton.configured_model import ConfiguredModel
 from kserve_v2_adapters.servers.triton.defaults import instances
-from kserve_v2_adapters.servers.triton.iterative import Iterations
+from kserve_v2_adapters.servers.triton.iterative import IterativeScheduler
 from kserve_v2_adapters.servers.triton.pb_utils import worker
 from kserve_v2_adapters.servers.triton.pb_utils.requests import IncomingRequest
 from kserve_v2_adapters.servers.triton.pb_utils.responses import InferenceResponse
@@ -28,7 +28,7 @@ _MODULE_NAMES = ("triton_python_backend_utils", "c_python_backend_utils")
 class PythonModel(ConfiguredModel):
     retry_failed_batches = False  # These models often keep state, and do not expect a second run.
     _loop: "asyncio.AbstractEventLoop | None" = None
-    _iterations: Iterations | None = None
+    _iterative: IterativeScheduler | None = None
 
     def load(self) -> None:
         config = self.given_config
@@ -42,13 +42,13 @@ class PythonModel(ConfiguredModel):
                     "auto_complete_config must return the ModelConfig that it was given"
                 )
             config = completed.as_dict()
-        self.adopt(config)
+        self.apply_config(config)
         if self.sequence_inputs and self.config["sequence_batching"]["iterative_sequence"]:
             if self.sequence_inputs.state_inputs:
                 raise LoadError(
                     "an iterative sequence has no implicit state; keep the state in the model"
                 )
-            self._iterations = Iterations(self._run, self.sequence_inputs, self.config)
+            self._iterative = IterativeScheduler(self._run, self.sequence_inputs, self.config)
         self._overlapping: set[Any] = set()  # The loop alone would not keep these calls alive.
         self._model = kind()
         if not hasattr(self._model, "execute"):
@@ -66,15 +66,15 @@ class PythonModel(ConfiguredModel):
 
     def execute(self, requests: Sequence[Request]) -> None:
         incoming = [IncomingRequest(task, self) for task in self.tasks_for(requests)]
-        if self._iterations:
-            self._iterations.add(incoming)
+        if self._iterative:
+            self._iterative.add(incoming)
         elif incoming:
             self._run(incoming)
 
     def _run(self, requests: list[IncomingRequest]) -> None:
         result = self._model.execute(list(requests))
         if inspect.iscoroutine(result):
-            if self.streaming and not self._iterations:  # These calls overlap.
+            if self.streaming and not self._iterative:  # These calls overlap.
                 call = self._on_the_loop(self._finish_later(result, requests))
                 self._overlapping.add(call)
                 call.add_done_callback(self._overlapping.discard)
@@ -93,7 +93,7 @@ class PythonModel(ConfiguredModel):
                 f"execute must return a list of {len(requests)} responses, got {got}"
             )
         for request, response in zip(requests, responses, strict=True):
-            if request.is_rescheduled and not self._iterations:
+            if request.is_rescheduled and not self._iterative:
                 request.fail(ServingError("rescheduling a request needs iterative_sequence: true"))
             elif isinstance(response, InferenceResponse):
                 request.answer(response)
@@ -154,8 +154,8 @@ class PythonModel(ConfiguredModel):
         return module.TritonPythonModel
 
     def _arguments(self) -> dict[str, str]:
-        everyone = instances(self.config)
-        name, kind, device = everyone[self.instance_index % len(everyone)]
+        all_instances = instances(self.config)
+        name, kind, device = all_instances[self.instance_index % len(all_instances)]
         return {
             "model_config": json.dumps(self.config),
             "model_instance_kind": kind,

@@ -30,10 +30,10 @@ def _values(kind: str, shapes: list[tuple[int, ...]]) -> Array:
     return items.ravel() if kind.endswith("FLATTEN") else items
 
 
-def scatter(name: str, array: Array, likes: list[Array]) -> list[Array]:
+def scatter(name: str, array: Array, sources: list[Array]) -> list[Array]:
     """Give each request a piece of the shape of its own input."""
-    sizes = [like.size for like in likes]
+    sizes = [like.size for like in sources]
     if array.size != sum(sizes):
         raise ServingError(f'output "{name}": it has {array.size} values for {sum(sizes)} of input')
     pieces = np.split(array.ravel(), np.cumsum(sizes)[:-1])
-    return [piece.reshape(like.shape) for piece, like in zip(pieces, likes, strict=True)]
+    return [piece.reshape(like.shape) for piece, like in zip(pieces, sources, strict=True)]

@@ -15,20 +15,20 @@ _SPEED_ONLY = ("cuda", "priority", "gather_kernel_buffer_threshold", "eager_batc
 
 def check_supported(config: Config) -> list[str]:
     """Refuses what could change results and is not done. Returns notes on the rest."""
-    for field, way_forward in _REFUSED.items():
+    for field, alternative in _REFUSED.items():
         if any(config.get(field, {}).values()):
-            raise LoadError(f"{field} is not supported; {way_forward}")
+            raise LoadError(f"{field} is not supported; {alternative}")
     if config["runtime"].endswith(".py"):
         raise LoadError(f'runtime {config["runtime"]!r} is not supported; use backend: "python"')
     for entry in config["input"] + config["output"]:
         if entry["is_shape_tensor"] or entry["is_non_linear_format_io"]:
             raise LoadError(f"{entry['name']!r} is a TensorRT kind of tensor; make it a plain one")
-    groups, tuning = config["instance_group"], config.get("optimization", {})
+    groups, optimization = config["instance_group"], config.get("optimization", {})
     ignored = [field for field in _NO_EFFECT if config.get(field)]
     ignored += [
         f"optimization.{field}"
         for field in _SPEED_ONLY
-        if tuning.get(field) not in (None, 0, "PRIORITY_DEFAULT")
+        if optimization.get(field) not in (None, 0, "PRIORITY_DEFAULT")
     ]
     ignored += [
         f"instance_group.{field}"

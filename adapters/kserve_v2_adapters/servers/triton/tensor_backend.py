@@ -28,7 +28,7 @@ class TensorModel(ConfiguredModel):
         self._engine = _ENGINES[backend](
             file, config, options["auto_complete"], options["default_max_batch_size"]
         )
-        self.adopt(self._engine.config)
+        self.apply_config(self._engine.config)
         self.load_notes = list(self._engine.notes)
         if backend != "onnxruntime" and any(each["gpus"] for each in config["instance_group"]):
             self.load_notes.append(f"the GPU is not used: {backend} models run on the CPU")

@@ -4,7 +4,7 @@ import threading
 
 from conformance.faulty.parameters import parameters_of, set_parameters
 from conformance.faulty.table import fault
-from kserve_v2_conformance.checks.schedule import CROWD
+from kserve_v2_conformance.checks.schedule import CALLERS
 from kserve_v2_conformance.extension_models import QUEUE
 from kserve_v2_conformance.wires.base import JSON, RAW
 
@@ -35,7 +35,7 @@ def urgent_requests_wait_for_all_the_others(call):
     priority = parameters_of(call.body).get("priority")
     answered = call.memory.setdefault("answered", threading.Semaphore(0))
     if priority == 1:
-        assert all(answered.acquire(timeout=30) for _ in range(CROWD))
+        assert all(answered.acquire(timeout=30) for _ in range(CALLERS))
     reply = call.forward()
     if priority == 2:
         answered.release()

@@ -45,7 +45,7 @@ def choose_outputs(
 
 
 @contextmanager
-def blaming_the_caller(payload: InferenceRequest, *own_errors: type[Exception]) -> Iterator[None]:
+def as_bad_request(payload: InferenceRequest, *own_errors: type[Exception]) -> Iterator[None]:
     """These are what the libraries raise for data of the wrong shape, type or value."""
     refusals: tuple[type[Exception], ...] = (ValueError, TypeError, LookupError, OverflowError)
     try:

@@ -9,7 +9,7 @@ from typing import Any
 from kserve_v2 import LoadError, Request
 from kserve_v2_adapters.common.tensors import listed, quoted, summary
 from kserve_v2_adapters.frameworks.huggingface.files import import_transformers, open_pipeline
-from kserve_v2_adapters.frameworks.huggingface.lengths import Lengths
+from kserve_v2_adapters.frameworks.huggingface.lengths import TokenLimit
 from kserve_v2_adapters.servers.mlserver.interface import MLModel
 from kserve_v2_adapters.servers.mlserver.interface.errors import InferenceError
 from kserve_v2_adapters.servers.mlserver.interface.settings import ModelSettings
@@ -125,7 +125,7 @@ class HuggingFaceRuntime(MLModel):
         """The network's own complaint about a long text is only a mismatch of sizes."""
         if self._model.tokenizer is None:
             return
-        lengths = Lengths(self._model)
+        lengths = TokenLimit(self._model)
         for text in (each for value in values if isinstance(value, list) for each in value):
             if isinstance(text, str) and lengths.count(text) > lengths.limit:
                 raise InferenceError(

@@ -4,7 +4,7 @@ from kserve_v2_adapters.frameworks.lightgbm.model import read_booster
 from kserve_v2_adapters.servers.mlserver.interface import MLModel
 from kserve_v2_adapters.servers.mlserver.interface.codecs import NumpyCodec, NumpyRequestCodec
 from kserve_v2_adapters.servers.mlserver.interface.types import InferenceRequest, InferenceResponse
-from kserve_v2_adapters.servers.mlserver.runtimes._tabular import blaming_the_caller, model_file
+from kserve_v2_adapters.servers.mlserver.runtimes._tabular import as_bad_request, model_file
 
 WELLKNOWN_MODEL_FILENAMES = ["model.bst"]
 
@@ -18,7 +18,7 @@ class LightGBMModel(MLModel):
         from lightgbm.basic import LightGBMError
 
         features = self.decode_request(payload, default_codec=NumpyRequestCodec)
-        with blaming_the_caller(payload, LightGBMError):
+        with as_bad_request(payload, LightGBMError):
             scores = self._model.predict(features)
         outputs = [NumpyCodec.encode_output("predict", scores)]
         return InferenceResponse(model_name=self.name, model_version=self.version, outputs=outputs)

@@ -17,7 +17,7 @@ from kserve_v2_adapters.servers.mlserver.interface.types import (
     ResponseOutput,
 )
 from kserve_v2_adapters.servers.mlserver.runtimes._tabular import (
-    blaming_the_caller,
+    as_bad_request,
     choose_outputs,
     model_file,
 )
@@ -52,7 +52,7 @@ class SKLearnModel(MLModel):
         for output in wanted:
             method = getattr(self._model, output.name)
             # A text vectorizer that is handed numbers raises AttributeError.
-            with blaming_the_caller(payload, AttributeError):
+            with as_bad_request(payload, AttributeError):
                 result = method(features)
             if not PandasCodec.can_encode(result):
                 if not (NumpyCodec.can_encode(result) or StringCodec.can_encode(result)):

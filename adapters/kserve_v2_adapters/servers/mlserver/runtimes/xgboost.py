@@ -10,7 +10,7 @@ from kserve_v2_adapters.servers.mlserver.interface.types import (
     ResponseOutput,
 )
 from kserve_v2_adapters.servers.mlserver.runtimes._tabular import (
-    blaming_the_caller,
+    as_bad_request,
     choose_outputs,
     model_file,
 )
@@ -47,7 +47,7 @@ class XGBoostModel(MLModel):
         features = self.decode_request(payload, default_codec=NumpyRequestCodec)
         outputs = []
         for output in payload.outputs or ():
-            with blaming_the_caller(payload):
+            with as_bad_request(payload):
                 result = getattr(self._model, output.name)(features)
             outputs.append(self.encode(result, output, default_codec=NumpyCodec))
         return outputs

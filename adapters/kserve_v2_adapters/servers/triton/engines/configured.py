@@ -10,7 +10,7 @@ from kserve_v2_adapters.servers.triton.config_file import BOOLEANS, FLAG_TYPES, 
 
 
 @dataclass(frozen=True)
-class Configured:
+class ConfigTensor:
     """A tensor as the model sees it: reshaped, and with the batch dimension."""
 
     name: str
@@ -48,7 +48,7 @@ class Configured:
             )
 
 
-def listed_tensors(config: Config, side: str) -> list[Configured]:
+def listed_tensors(config: Config, side: str) -> list[ConfigTensor]:
     """Those under `input` or under `output`."""
     scattered = {name for each in config.get("batch_output", ()) for name in each["target_name"]}
     tensors = []
@@ -56,31 +56,33 @@ def listed_tensors(config: Config, side: str) -> list[Configured]:
         is_free = entry.get("allow_ragged_batch") or entry.get("is_shape_tensor")
         is_free = is_free or (side == "output" and entry["name"] in scattered)
         shape = None if is_free or not entry.get("dims") else _shape(config, entry)
-        tensors.append(Configured(entry["name"], _type(entry), shape, bool(entry.get("optional"))))
+        tensors.append(
+            ConfigTensor(entry["name"], _type(entry), shape, bool(entry.get("optional")))
+        )
     return tensors
 
 
-def server_inputs(config: Config) -> Iterator[Configured]:
+def server_inputs(config: Config) -> Iterator[ConfigTensor]:
     """The inputs that the server makes: for ragged batches, sequence controls and state."""
     for entry in config.get("batch_input", ()):
-        yield from (Configured(name, _type(entry)) for name in entry["target_name"])
+        yield from (ConfigTensor(name, _type(entry)) for name in entry["target_name"])
     for entry in config.get("sequence_batching", {}).get("control_input", ()):
         [control, *_] = entry.get("control") or [{}]
         flags = [data_type(kind) for key, kind in FLAG_TYPES.items() if control.get(key)]
-        yield Configured(entry["name"], flags[0] if flags else _type(control))
+        yield ConfigTensor(entry["name"], flags[0] if flags else _type(control))
     yield from _states(config, "input_name")
 
 
-def state_outputs(config: Config) -> Iterator[Configured]:
+def state_outputs(config: Config) -> Iterator[ConfigTensor]:
     """Those that are not under `output` as well."""
     names = {entry["name"] for entry in config.get("output", ())}
     return (each for each in _states(config, "output_name") if each.name not in names)
 
 
-def _states(config: Config, key: str) -> Iterator[Configured]:
+def _states(config: Config, key: str) -> Iterator[ConfigTensor]:
     for entry in config.get("sequence_batching", {}).get("state", ()):
         shape = _shape(config, entry) if entry.get("dims") else None
-        yield Configured(entry[key], _type(entry), shape)
+        yield ConfigTensor(entry[key], _type(entry), shape)
 
 
 def _type(entry: Config) -> str | None:

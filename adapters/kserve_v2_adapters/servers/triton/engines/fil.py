@@ -13,7 +13,7 @@ from kserve_v2_adapters.frameworks.lightgbm.model import LightGBMModel
 from kserve_v2_adapters.frameworks.xgboost.model import XGBoostModel
 from kserve_v2_adapters.servers.triton.config_file import Config
 from kserve_v2_adapters.servers.triton.engines.configured import (
-    Configured,
+    ConfigTensor,
     Parameters,
     listed_tensors,
     server_inputs,
@@ -148,7 +148,7 @@ def _model_type(parameters: Parameters) -> str:
     return model_type
 
 
-def _check_type(side: str, tensor: Configured) -> None:
+def _check_type(side: str, tensor: ConfigTensor) -> None:
     if tensor.data_type != "TYPE_FP32":
         raise LoadError(
             f"{side} {quoted(tensor.name)} is {tensor.data_type}, but FIL's tensors are FP32, "

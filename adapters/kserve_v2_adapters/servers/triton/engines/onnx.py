@@ -10,7 +10,7 @@ from kserve_v2_adapters.common.tensors import Tensors, listed, quoted
 from kserve_v2_adapters.frameworks.onnx.model import OnnxModel
 from kserve_v2_adapters.servers.triton.config_file import Config, data_type
 from kserve_v2_adapters.servers.triton.engines.configured import (
-    Configured,
+    ConfigTensor,
     Parameters,
     listed_tensors,
     server_inputs,
@@ -146,7 +146,7 @@ class OnnxEngine:
         if is_batched and not dims:
             entry["reshape"] = {"shape": []}
 
-    def _check(self, side: str, tensors: Sequence[Configured]) -> None:
+    def _check(self, side: str, tensors: Sequence[ConfigTensor]) -> None:
         known = self._specs[side]
         for tensor in tensors:
             spec = known.get(tensor.name)

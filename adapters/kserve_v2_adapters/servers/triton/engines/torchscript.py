@@ -11,7 +11,7 @@ from kserve_v2_adapters.common.tensors import Array, Tensors, listed, quoted
 from kserve_v2_adapters.frameworks.torch.files import TRAINING_WARNING, read_program
 from kserve_v2_adapters.servers.triton.config_file import Config, data_type
 from kserve_v2_adapters.servers.triton.engines.configured import (
-    Configured,
+    ConfigTensor,
     Parameters,
     listed_tensors,
     server_inputs,
@@ -78,7 +78,7 @@ class TorchScriptEngine:
                 )
         self.notes += parameters.notes()
 
-    def _match_inputs(self, inputs: list[Configured], made: list[Configured]) -> dict[str, str]:
+    def _match_inputs(self, inputs: list[ConfigTensor], made: list[ConfigTensor]) -> dict[str, str]:
         """The argument of `forward`, or the key of its dict, that each input goes to."""
         arguments = [spec.name for spec in self.program.arguments]
         names = [each.name for each in (*inputs, *made)]
@@ -95,7 +95,7 @@ class TorchScriptEngine:
                 )
         return {name: arguments[place] for name, place in places.items()}
 
-    def _check_inputs(self, tensors: Sequence[Configured]) -> None:
+    def _check_inputs(self, tensors: Sequence[ConfigTensor]) -> None:
         for spec in self.program.arguments:
             feeding = [each for each in tensors if self._arguments[each.name] == spec.name]
             where = f"forward's argument {quoted(spec.name)}"
@@ -142,7 +142,7 @@ def _index(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _places(tensors: Sequence[Configured], made: Sequence[Configured]) -> dict[str, int]:
+def _places(tensors: Sequence[ConfigTensor], made: Sequence[ConfigTensor]) -> dict[str, int]:
     """By `<name>__<index>` if all of `tensors` have that form, or else by the config's order."""
     all_indexed = all(_index(each.name) is not None for each in tensors)
     places = {}
@@ -152,7 +152,7 @@ def _places(tensors: Sequence[Configured], made: Sequence[Configured]) -> dict[s
     return places
 
 
-def _as_configured(tensor: Configured, array: Array) -> Array:
+def _as_configured(tensor: ConfigTensor, array: Array) -> Array:
     returned = data_type(Datatype.of(array.dtype))
     if array.size and tensor.data_type and returned != tensor.data_type:
         raise RuntimeError(

@@ -44,8 +44,8 @@ def text_column(
 class TextCodec(InputCodec):
     """A codec whose elements are `bytes`, or `str` for a message that is sent as JSON."""
 
-    _encode_element: ClassVar[Callable[[Any], Any]]
-    _decode_element: ClassVar[Callable[[Any], Any]]
+    _encode_element: ClassVar[Callable[..., Any]]
+    _decode_element: ClassVar[Callable[..., Any]]
     _expected: ClassVar[str]  # what an element must be, for an error's message
 
     @classmethod

@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from kserve_v2_conformance.model_under_test import ModelUnderTest
 from kserve_v2_conformance.options import CannotTest, Options
 from kserve_v2_conformance.samples import Sample, read_sample
-from kserve_v2_conformance.subject import Subject
 from kserve_v2_conformance.verdicts import Failure, NoReply
 from kserve_v2_conformance.wires.base import BINARY, GRPC, HTTP, JSON, RAW, TYPED, Reply, Wire
 from kserve_v2_conformance.wires.grpc import GrpcWire, open_channel
@@ -16,7 +16,7 @@ from kserve_v2_conformance.wires.http import HttpWire
 _REFUSED = ("HTTP 401", "HTTP 403", "UNAUTHENTICATED", "PERMISSION_DENIED")
 
 
-class Target:
+class ServerUnderTest:
     def __init__(self, options: Options) -> None:
         if not options.http and not options.grpc:
             raise CannotTest("give the server's address with --http URL, --grpc HOST:PORT or both")
@@ -33,7 +33,7 @@ class Target:
         self._reconnect()
         self.metadata: dict[str, Any] = {}
         self.extensions: list[str] = []
-        self.subjects: list[Subject] = []
+        self.models: list[ModelUnderTest] = []
 
     @property
     def transports(self) -> list[Wire]:
@@ -46,7 +46,7 @@ class Target:
     def prepare(self) -> None:
         """Wait for the server, and learn what it has. Raises CannotTest."""
         deadline = time.monotonic() + self.options.wait
-        while fault := self._fault():
+        while fault := self._why_not_ready():
             if time.monotonic() >= deadline:
                 waited = f" (waited {self.options.wait:g} s)" if self.options.wait else ""
                 raise CannotTest(fault + waited)
@@ -57,7 +57,7 @@ class Target:
             listed = self.metadata.get("extensions")
             self.extensions = [str(name) for name in listed] if isinstance(listed, list) else []
             names = list(dict.fromkeys(self.options.models)) or self._find_models()
-            self.subjects = [self._subject(name) for name in names]
+            self.models = [self._model(name) for name in names]
         except Failure as failure:
             raise CannotTest(f"the server stopped answering: {failure.actual}") from None
         for sample in self._samples:
@@ -79,7 +79,7 @@ class Target:
             self.wires |= {e: GrpcWire(e, self.options, self._channel) for e in (RAW, TYPED)}
             self.wires[GRPC] = self.wires[RAW]
 
-    def _fault(self) -> str | None:
+    def _why_not_ready(self) -> str | None:
         for wire in self.transports:
             where = f"--{wire.transport} {getattr(self.options, wire.transport)}"
             try:
@@ -120,11 +120,11 @@ class Target:
         wire = self.transports[0]
         return wire.says_yes(wire.model_ready(name)) or wire.model_metadata(name).ok
 
-    def _subject(self, name: str) -> Subject:
+    def _model(self, name: str) -> ModelUnderTest:
         if self.options.models and not self._is_there(name):
             raise CannotTest(f"the server has no ready model {name!r}; check --model")
         asks = [lambda wire=wire: wire.model_metadata(name) for wire in self.transports]
-        return Subject.described_by(name, self._first_object(asks))
+        return ModelUnderTest.described_by(name, self._first_object(asks))
 
     def _first_object(self, asks: list[Any]) -> dict[str, Any]:
         for ask in asks:
@@ -137,17 +137,17 @@ class Target:
         """A sample that names no model is for those that it fits."""
         given = {tensor.name for tensor in sample.request.inputs}
         if sample.request.model:
-            takers = [each for each in self.subjects if each.name == sample.request.model]
-        elif len(self.subjects) == 1:
-            takers = self.subjects
+            matching = [each for each in self.models if each.name == sample.request.model]
+        elif len(self.models) == 1:
+            matching = self.models
         else:
-            free = [each for each in self.subjects if not each.sample and not each.is_echo]
-            takers = [each for each in free if given == {spec.name for spec in each.inputs}]
-            takers = takers or [each for each in free if not each.inputs]
-        if not takers:
+            free = [each for each in self.models if not each.sample and not each.is_echo]
+            matching = [each for each in free if given == {spec.name for spec in each.inputs}]
+            matching = matching or [each for each in free if not each.inputs]
+        if not matching:
             raise CannotTest(f"{sample.file} fits no model under test; use --sample MODEL=FILE")
-        for subject in takers:
-            subject.sample = sample.request
+        for model in matching:
+            model.sample = sample.request
 
 
 def _speaks_v2(live: Reply, metadata: Reply) -> bool:

@@ -33,7 +33,7 @@ class Spec:
 
 
 @dataclass
-class Subject:
+class ModelUnderTest:
     name: str
     inputs: list[Spec] = field(default_factory=list)
     outputs: list[Spec] = field(default_factory=list)
@@ -44,7 +44,7 @@ class Subject:
     baselines: dict[str, tuple[Reply, Reply] | Failure | Skip] = field(default_factory=dict)
 
     @classmethod
-    def described_by(cls, name: str, metadata: Any) -> "Subject":
+    def described_by(cls, name: str, metadata: Any) -> "ModelUnderTest":
         """What is malformed is left out here, for the metadata checks to report."""
         metadata = metadata if isinstance(metadata, dict) else {}
         versions = metadata.get("versions")
@@ -91,7 +91,7 @@ class Subject:
         if sum(map(math.prod, shapes)) > _MOST_ELEMENTS:
             raise Skip(f"its inputs have more than {_MOST_ELEMENTS} elements")
         inputs = [
-            made_up(spec.name, spec.datatype, shape, seed, mild=not self.is_echo)
+            made_up(spec.name, spec.datatype, shape, seed, small=not self.is_echo)
             for spec, shape in zip(specs, shapes, strict=True)
         ]
         return Inference(self.name, inputs)

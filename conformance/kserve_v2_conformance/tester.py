@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kserve_v2_conformance.subject import Subject
-from kserve_v2_conformance.target import Target
+from kserve_v2_conformance.model_under_test import ModelUnderTest
+from kserve_v2_conformance.server_under_test import ServerUnderTest
 from kserve_v2_conformance.tensors import Tensor, compare
 from kserve_v2_conformance.verdicts import Failure, NoReply, Skip, require
 from kserve_v2_conformance.wires.base import JSON, Inference, Reply, Wire, model_path
@@ -15,10 +15,10 @@ NO_SUCH_NAME = "conformance-no-such-name"
 
 
 @dataclass
-class Trial:
-    target: Target
+class Tester:
+    server: ServerUnderTest
     wire: Wire
-    model: Subject
+    model: ModelUnderTest
 
     @property
     def http(self) -> HttpWire:
@@ -34,10 +34,10 @@ class Trial:
     def infer_path(self) -> str:
         return model_path(self.model.name) + "/infer"
 
-    def on(self, encoding: str) -> "Trial":
-        if encoding not in self.target.wires:
+    def on(self, encoding: str) -> "Tester":
+        if encoding not in self.server.wires:
             raise Skip("it needs both --http and --grpc")
-        return replace(self, wire=self.target.wires[encoding])
+        return replace(self, wire=self.server.wires[encoding])
 
     def attempt(self) -> Reply:
         """The reply to the plain request, whatever it is. The request is sent twice, once a run."""
@@ -66,9 +66,9 @@ class Trial:
 
     def ask(self, request: Inference) -> Reply:
         """A request of the check's own making, which needs no plain one first."""
-        return self.noted(self.wire.infer(request))
+        return self.record(self.wire.infer(request))
 
-    def noted(self, reply: Reply) -> Reply:
+    def record(self, reply: Reply) -> Reply:
         self.model.has_answered |= reply.ok
         return reply
 
@@ -86,7 +86,7 @@ class Trial:
     def post(self, document: Any, binary: bytes | None = None) -> Reply:
         return self.http.post(self.infer_path, document, binary)
 
-    def steady(self) -> Reply:
+    def stable_baseline(self) -> Reply:
         """The baseline, for checks that compare answers."""
         self.baseline()
         first, second = self._attempts()
@@ -100,7 +100,7 @@ class Trial:
         """The request meant the same as the plain one."""
         reply.succeeded()
         try:
-            usual = self.steady()
+            usual = self.stable_baseline()
         except Skip:
             return
         finally:
