@@ -29,6 +29,14 @@ def skipped_by(tmp_path):
     return call
 
 
+@pytest.fixture
+def in_threads(tmp_path):
+    """The reference models, for tests of the front process: a worker for each is slow to start."""
+    for name in write_models(tmp_path / "models", "kserve-v2"):
+        (tmp_path / "models" / name / "model.toml").write_text('isolation = "thread"')
+    return tmp_path / "models"
+
+
 def test_every_check_passes(tmp_path, skipped_by):
     assert run("conformance", "--write-models", tmp_path / "models").returncode == 0
     with serve(tmp_path / "models", *EVERY_EXTENSION) as server:
@@ -36,9 +44,8 @@ def test_every_check_passes(tmp_path, skipped_by):
     assert len(CHECKS) >= 80
 
 
-def test_the_public_grpc_engine_passes_too(tmp_path):
-    write_models(tmp_path / "models", "kserve-v2")
-    with serve(tmp_path / "models", *EVERY_EXTENSION, "--grpc-engine=aio") as server:
+def test_the_public_grpc_engine_passes_too(in_threads):
+    with serve(in_threads, *EVERY_EXTENSION, "--grpc-engine=aio") as server:
         result = run("conformance", "--grpc", server.grpc, "--strict", "--risky", "--allow-changes")
     assert result.returncode == 0, result.stdout
 
@@ -55,12 +62,9 @@ def test_tritons_layout_passes(tmp_path, skipped_by):
     assert set(skipped) == {"bf16_limits", "typed_reply_uses_the_right_field"}
 
 
-def test_a_server_with_default_settings_passes_with_or_without_changes(tmp_path, skipped_by):
-    write_models(tmp_path / "models", "kserve-v2")
-    for folder in (tmp_path / "models").iterdir():
-        (folder / "model.toml").write_text('isolation = "thread"')
+def test_a_server_with_default_settings_passes_with_or_without_changes(in_threads, skipped_by):
     groups = [f"--check={group}" for group in {CHECKS[name].group for name in CHANGING}]
-    with serve(tmp_path / "models") as server:
+    with serve(in_threads) as server:
         assert set(skipped_by(server, *groups)) >= CHANGING
         skipped = skipped_by(server, *groups, "--allow-changes")
     assert "model control seems to be off" in skipped["model_can_be_unloaded_and_loaded"]
