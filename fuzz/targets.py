@@ -5,7 +5,6 @@ The first byte chooses among a target's variants, and the rest is the body.
 
 import struct
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import orjson
@@ -13,17 +12,19 @@ from google.protobuf.message import DecodeError
 
 from kserve_v2.front.codecs import json_numbers
 from kserve_v2.front.codecs import v2_grpc as codec
+from kserve_v2.front.codecs.codec import Decode
 from kserve_v2.front.codecs.json_text import parse_object
-from kserve_v2.front.codecs.uploaded_inputs import from_body
+from kserve_v2.front.codecs.predictions import decode_prediction
+from kserve_v2.front.codecs.v1 import decode_v1
 from kserve_v2.front.codecs.v2_requests import decode_document, decode_request
 from kserve_v2.front.grpc.framing import PREFIX, MessageBuffer
-from kserve_v2.front.http.v1 import _Predict
-from kserve_v2.protocol.checks import check_request
+from kserve_v2.protocol.checks import check_form
 from kserve_v2.protocol.datatypes import Datatype
 from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import InferRequest
 from kserve_v2.protocol.specs import Signature, TensorSpec
+from kserve_v2.protocol.target import Target
 from kserve_v2.protocol.tensors import from_raw, to_raw
 
 T = TypeVar("T")
@@ -75,6 +76,14 @@ def _tensors(request: InferRequest | None) -> Any:
     return inputs and [(name, each.dtype, each.shape, bytes(to_raw(each))) for name, each in inputs]
 
 
+def _decode_twice(decode: Decode, body: bytes, headers: dict[bytes, bytes], target: Target) -> None:
+    """The second time, its form is a known one."""
+    first, second = (_outcome(decode, body, headers, target) for _ in range(2))
+    assert _tensors(first and first[0]) == _tensors(second and second[0])
+    if first:
+        _outcome(check_form, target.signature, first[0].form)
+
+
 def binary_framing(data: bytes) -> None:
     """The JSON ends at the first line break, or the header says what comes before a tab."""
     signature, dialect, batched = _choose(data, _SIGNATURES, _DIALECTS, (False, True))
@@ -82,9 +91,8 @@ def binary_framing(data: bytes) -> None:
     if not tab:
         text, _, binary = data[1:].partition(b"\n")
         length, body = b"%d" % len(text), text + binary
-    if decoded := _outcome(decode_request, body, length, signature, batched, dialect):
-        _tensors(decoded[0])
-        _outcome(check_request, signature, decoded[0])
+    headers = {b"inference-header-content-length": length}
+    _decode_twice(decode_request, body, headers, Target(signature, dialect, batched))
 
 
 def bytes_elements(data: bytes) -> None:
@@ -99,7 +107,7 @@ def json_tensors(data: bytes) -> None:
     dialect, piece_bytes = _choose(data, _DIALECTS, (1, 7, 1000))
 
     def read(parse: Callable[[bytes], dict[str, Any]]) -> InferRequest:
-        return decode_document(parse(data[1:]), None, dialect)[0]
+        return decode_document(parse(data[1:]), None, Target(_SIGNATURES[0], dialect))[0]
 
     usual = json_numbers.LONG_BYTES, json_numbers._PIECE_BYTES
     json_numbers.LONG_BYTES, json_numbers._PIECE_BYTES = 2, piece_bytes
@@ -112,14 +120,14 @@ def json_tensors(data: bytes) -> None:
 
 def grpc_message(data: bytes) -> None:
     """A message that is split gives the same tensors as one that is parsed whole."""
-    (loose,) = _choose(data, (False, True))
+    (dialect,) = _choose(data, _DIALECTS)
 
     def read(payload: bytes, raw: Sequence[memoryview]) -> InferRequest | None:
         try:
             message = codec.ModelInferRequest.FromString(payload)
         except DecodeError:
             return None
-        decoded = _outcome(codec.decode_request, message, loose, raw)
+        decoded = _outcome(codec.decode_request, message, Target(_SIGNATURES[0], dialect), raw)
         return decoded and decoded[0]
 
     whole = read(data[1:], ())
@@ -147,20 +155,13 @@ def grpc_framing(data: bytes) -> None:
 
 def v1_predict(data: bytes) -> None:
     signature, dialect = _choose(data, _SIGNATURES, _DIALECTS)
-    if (document := _outcome(parse_object, data[1:])) is not None:
-        call: Any = SimpleNamespace(document=document)
-        model = SimpleNamespace(signature=signature, dialect=dialect)
-        if request := _outcome(_Predict.read, call, model):
-            _tensors(request)
-            _outcome(check_request, signature, request)
+    _decode_twice(decode_v1, data[1:], {}, Target(signature, dialect))
 
 
 def predictions(data: bytes) -> None:
     signature, content_type = _choose(data, _SIGNATURES, _CONTENT_TYPES)
-    if inputs := _outcome(from_body, data[1:], content_type, signature):
-        request = InferRequest("", {}, inputs, (), {}, {}, [])
-        _tensors(request)
-        _outcome(check_request, signature, request)
+    headers = {b"content-type": content_type.encode()}
+    _decode_twice(decode_prediction, data[1:], headers, Target(signature))
 
 
 def _request(datatype: str, shape: list[int], **more: Any) -> bytes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import parse_qsl
 
-from kserve_v2.protocol.messages import InferRequest, Parameters, RawHeaders, Tensors
+from kserve_v2.protocol.messages import Form, Parameters, RawHeaders, Tensors
 from kserve_v2.protocol.schedule import UNSCHEDULED
 
 
@@ -160,7 +160,7 @@ class Context:
         return self.requests[0]
 
 
-def wanted_outputs(requests: Sequence[Request | InferRequest]) -> tuple[str, ...]:
+def wanted_outputs(requests: Sequence[Request | Form]) -> tuple[str, ...]:
     wanted = requests[0].outputs
     for request in requests:
         if request.outputs != wanted:

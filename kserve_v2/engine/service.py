@@ -4,13 +4,15 @@ import asyncio
 import re
 import uuid
 from collections.abc import Mapping
-from typing import Any, Literal, Protocol
+from dataclasses import replace
+from typing import Any
 
 from kserve_v2.engine.access import Access
 from kserve_v2.engine.extensions.outputs import OutputFinisher
 from kserve_v2.engine.extensions.shared_memory import SharedMemory
 from kserve_v2.engine.extensions.statistics import model_statistics
 from kserve_v2.engine.options import Options
+from kserve_v2.engine.plans import Plan, make_plan
 from kserve_v2.engine.repository.catalog import READY, Catalog
 from kserve_v2.engine.repository.control import Control
 from kserve_v2.engine.repository.finder import Finder
@@ -22,11 +24,12 @@ from kserve_v2.observability import logs
 from kserve_v2.observability.model_metrics import ModelMetrics
 from kserve_v2.observability.route_metrics import CountedRequest, RouteMetrics
 from kserve_v2.observability.stats import OTHER, REJECTED
-from kserve_v2.observability.tracing import start_tracing
+from kserve_v2.observability.tracing import TracedRequest, start_tracing
 from kserve_v2.protocol.errors import Unavailable, Unsupported, quoted
 from kserve_v2.protocol.messages import Handle, InferRequest, Listener, Parameters
-from kserve_v2.protocol.schedule import UNSCHEDULED, take_schedule
+from kserve_v2.protocol.schedule import UNSCHEDULED
 from kserve_v2.protocol.specs import TensorSpec
+from kserve_v2.protocol.target import Caller
 from kserve_v2.protocol.version import __version__
 
 _EXTENSIONS = (
@@ -45,15 +48,6 @@ _EXTENSIONS = (
 SPELLING = b":spelling"
 NO_CUDA_MEMORY = "CUDA shared memory is not supported; use system shared memory, or send the data"
 NO_TRACE = "the trace extension is not supported; Server-Timing and the statistics give the times"
-
-
-class Caller(Listener, Protocol):
-    """A transport's side of one inference."""
-
-    can_stream: bool
-    transport: Literal["http", "grpc"]
-
-    def decode(self, model: ServedModel) -> InferRequest: ...
 
 
 class Service:
@@ -146,71 +140,78 @@ class Service:
         return logs.extension_settings()
 
     def infer(self, name: str, version: str, caller: Caller) -> Handle:
-        """Start an inference. It raises if the request is refused; else the caller hears later."""
+        """The one entry for inference. It raises if it refuses; else the caller hears later."""
         model = self.catalog.find(name, version)
-        dialect, counted = model.dialect, None
+        target, counted, traced = model.target, None, None
         listener: Listener = caller
-        if dialect.request_metrics:
+        if target.dialect.request_metrics:
             label = version or ("None" if caller.transport == "http" else "")
             listener = counted = CountedRequest(self.model_metrics, model, label, caller)
         try:
-            if model.signature.streaming and not caller.can_stream:
-                raise _streams(name, "generate_stream, or gRPC's ModelStreamInfer")
-            request = caller.decode(model)
+            if target.signature.streaming and not caller.can_stream:
+                raise _streams(name, caller.transport)
+            request = caller.decode(target)
+            if target.dialect.make_id and not request.id:
+                request.id = str(uuid.uuid4())
+            if self.tracing:
+                traced = TracedRequest(self.tracing, model.name, model.version, request, listener)
+                listener = traced
+            plan: Plan | None = request.form.plan
+            if plan is None or plan.target is not target:  # A slow decoding may outlast a reload.
+                plan = request.form.plan = make_plan(target, request.form, not request.http)
+            request.form = plan.form
+            if not plan.is_plain:
+                listener = self._follow(plan, model, request, listener)
+            if request.streaming:
+                request.streaming = target.signature.streams_on_request
             if self.access:
                 request.headers = self.access.without_keys(request.headers)
-            if dialect.make_id and not request.id:
-                request.id = str(uuid.uuid4())
-            if request.parameters and not dialect.free_parameters:
-                request.schedule = take_schedule(request.parameters)
             if self._forwarded:
                 self._forward_headers(request, caller.transport)
-            if request.in_shared_memory:
-                self.shared_memory.read_inputs(request)
-            if request.output_parameters:
-                listener = OutputFinisher(request, listener, model.description, self.shared_memory)
-            if self.tracing:
-                return self.tracing.submit(model, request, listener)
+            if traced:
+                traced.handle = model.submit(request, listener)
+                return traced
             return model.submit(request, listener)
         except Exception as error:
+            if traced:
+                traced.fail(str(error), getattr(error, "status", 500))
             if counted:
                 counted.count(failed=True)
-            _count_refusal(model, error)
+            model.stats.count_failure(REJECTED if isinstance(error, Unavailable) else OTHER)
             raise
 
-    def call(
-        self, name: str, version: str, request: InferRequest, listener: Listener, can_stream: bool
-    ) -> Handle:
-        """The same, for an ensemble's step or a model that calls another."""
-        model = self.catalog.find(name, version)
-        try:
-            if model.signature.streaming and not can_stream:
-                raise _streams(name, "a call that takes a stream")
-            request.streaming &= model.signature.streams_on_request
-            if (schedule := take_schedule(request.parameters)) is not UNSCHEDULED:
-                request.schedule = schedule
-            if self.tracing:
-                return self.tracing.submit(model, request, listener)
-            return model.submit(request, listener)
-        except Exception as error:
-            _count_refusal(model, error)
-            raise
+    def _follow(
+        self, plan: Plan, model: ServedModel, request: InferRequest, listener: Listener
+    ) -> Listener:
+        if plan.schedule is not UNSCHEDULED:
+            request.schedule = plan.schedule
+        if plan.input_regions:
+            self.shared_memory.read_inputs(request, plan.input_regions)
+        if plan.input_regions or plan.reorders:
+            request.inputs = {name: request.inputs[name] for name, _, _ in plan.form.inputs}
+        if not plan.classes and not plan.output_regions:
+            return listener
+        spans = {
+            name: self.shared_memory.span(f"output {quoted(name)}", given)
+            for name, given in plan.output_regions.items()
+        }
+        return OutputFinisher(listener, model.description, plan.classes, spans)
 
     def _forward_headers(self, request: InferRequest, transport: str) -> None:
         if pattern := self._forwarded.get(transport):
             spelled = {value.lower(): value for name, value in request.headers if name == SPELLING}
             request.headers = [each for each in request.headers if each[0] != SPELLING]
+            parameters = dict(request.form.parameters)
             for raw_name, value in request.headers:
                 if pattern.search(name := spelled.get(raw_name, raw_name).decode("latin-1")):
-                    request.parameters[name] = value.decode(errors="replace")
+                    parameters[name] = value.decode(errors="replace")
+            request.form = replace(request.form, parameters=parameters)
 
 
-def _streams(name: str, way: str) -> Unsupported:
+def _streams(name: str, transport: str) -> Unsupported:
+    way = "generate_stream, or gRPC's ModelStreamInfer"
+    way = "a call that takes a stream" if transport == "model" else way
     return Unsupported(f"model {quoted(name)} streams its replies (it is decoupled); use {way}")
-
-
-def _count_refusal(model: ServedModel, error: Exception) -> None:
-    model.stats.count_failure(REJECTED if isinstance(error, Unavailable) else OTHER)
 
 
 def _tensor_metadata(spec: TensorSpec) -> dict[str, Any]:

@@ -42,27 +42,25 @@ class Listeners:
     async def open(self) -> None:
         from kserve_v2.front.console.routes import OPEN_PATHS, add_console
         from kserve_v2.front.http.app import create_app, create_metrics_app
-        from kserve_v2.front.http.connection import Connection
+        from kserve_v2.front.http.inference_routes import ROUTES
         from kserve_v2.front.http.listener import HttpListener
+        from kserve_v2.front.http.site import Site
 
         service, options = self._service, self._service.options
         if listening := self._sockets.get("metrics"):
-            metrics = HttpListener(
-                create_metrics_app(service), listening, keep_alive=options.keep_alive_secs
-            )
-            await metrics.start()
+            metrics = HttpListener(Site(service, create_metrics_app(service)))
+            await metrics.start(listening)
             self._stack.push_async_callback(metrics.stop, 1.0)
         self._stack.push_async_callback(self._drain)
         if listening := self._sockets.get("grpc"):
             await self._open_grpc(listening)
         if listening := self._sockets.get("http"):
             tls = self._tls.context if self._tls and options.tls_for_http else None
-            app = create_app(service, OPEN_PATHS if options.ui else ())
+            app = create_app(service)
             if options.ui:
                 add_console(app, service)
-            protocol = Connection.serving(service)
-            http = HttpListener(app, listening, protocol, options.keep_alive_secs, tls)
-            await http.start()
+            http = HttpListener(Site(service, app, ROUTES, OPEN_PATHS if options.ui else ()))
+            await http.start(listening, tls)
             self._finishes.append(http.finish)
             self._http = http
 

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from kserve_v2.ipc.description import Description
-from kserve_v2.protocol.messages import InferResponse
 
 # Why a request failed: the queue turned it away, the model failed it, or it was not valid.
 REJECTED, BACKEND, OTHER = "REJECTED", "BACKEND", "OTHER"
@@ -16,6 +16,12 @@ SECOND_BUCKETS += [1.0, 2.5, 5.0, 10.0, 30.0, 60.0]
 
 def _no_counts() -> list[int]:
     return [0] * (len(SECOND_BUCKETS) + 1)
+
+
+class Answered(Protocol):
+    rows: int
+    arrived: float
+    started: float
 
 
 @dataclass(slots=True)
@@ -45,14 +51,19 @@ class Stats:
     cache_hits: Timed = field(default_factory=Timed)
     cache_misses: Timed = field(default_factory=Timed)
 
-    def count_success(self, rows: int, response: InferResponse) -> None:
-        self.succeeded += 1
+    def count_answers(self, requests: Sequence[Answered], now: float) -> None:
+        rows, waited, ran = 0, 0.0, 0.0
+        queue_counts, latency_counts = self.queue_counts, self.latency_counts
+        for each in requests:
+            rows += each.rows or 1
+            waited += (wait := each.started - each.arrived)
+            ran += now - each.started
+            queue_counts[bisect_left(SECOND_BUCKETS, wait)] += 1
+            latency_counts[bisect_left(SECOND_BUCKETS, now - each.arrived)] += 1
+        self.succeeded += len(requests)
         self.rows += rows
-        waited, ran = response.queue_seconds, response.compute_seconds
         self.queue_seconds += waited
         self.compute_seconds += ran
-        self.queue_counts[bisect_left(SECOND_BUCKETS, waited)] += 1
-        self.latency_counts[bisect_left(SECOND_BUCKETS, waited + ran)] += 1
 
     def count_failure(self, reason: str, seconds: float = 0.0) -> None:
         self.failures[reason] += 1

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any
 
 from kserve_v2.protocol.errors import LoadError, ServingError, log
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener
@@ -12,13 +12,6 @@ from kserve_v2.protocol.version import __version__
 
 _HEADERS = (b"traceparent", b"tracestate")
 _FLUSH_SECONDS = 3
-
-
-class _Model(Protocol):
-    name: str
-    version: str
-
-    def submit(self, request: InferRequest, listener: Listener) -> Handle: ...
 
 
 def start_tracing(endpoint: str) -> "Tracing | None":
@@ -63,15 +56,6 @@ class Tracing:
         self.tracer = self._provider.get_tracer("kserve_v2", __version__)
         self.propagator = TraceContextTextMapPropagator()
 
-    def submit(self, model: _Model, request: InferRequest, listener: Listener) -> Handle:
-        traced = _TracedRequest(self, model.name, model.version, request, listener)
-        try:
-            traced.handle = model.submit(request, traced)
-        except Exception as error:
-            traced.fail(str(error), getattr(error, "status", 500))
-            raise
-        return traced
-
     def flush(self) -> None:
         """Send the last spans, and stop. The library would wait far longer for a mute collector."""
         stopping = threading.Thread(target=self._provider.shutdown, daemon=True)
@@ -95,7 +79,7 @@ def _exporter(endpoint: str) -> Any:
     return module.OTLPSpanExporter(endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces")
 
 
-class _TracedRequest:
+class TracedRequest:
     """Stands between a request and its caller, as both listener and handle."""
 
     handle: Handle

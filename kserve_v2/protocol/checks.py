@@ -1,78 +1,54 @@
-"""Holds a request against a model's signature, before it queues."""
+"""Holds a request's form against a model's signature, before the request queues."""
 
-from typing import Any
+from dataclasses import replace
 
 from kserve_v2.protocol.datatypes import BY_DTYPE
 from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
-from kserve_v2.protocol.messages import Form, InferRequest, Tensors
+from kserve_v2.protocol.messages import Form, TensorTypes
 from kserve_v2.protocol.specs import Signature
 from kserve_v2.protocol.tensors import bad_input
 
-_MOST_FORMS, _MOST_FORM_BYTES = 256, 8192
 
-
-def check_request(signature: Signature, request: InferRequest) -> None:
-    """Also puts the inputs in the specs' order, and fills in the default outputs."""
-    if request.http:
-        request.form = None
-        return
-    request.form = form = form_of(request.inputs)
-    if signature.only_describes:
-        return
-    if signature.check_inputs and signature.inputs and form not in signature.passed:
-        request.inputs = _checked_inputs(signature, request.inputs)
-        request.form = form_of(request.inputs)
-        remember(signature.passed, request.form, True)
-    if not request.outputs:
-        request.outputs = signature.default_outputs
-    elif known := signature.outputs_by_name:
-        for name in request.outputs:
+def check_form(signature: Signature, form: Form) -> Form:
+    """The form with its inputs in the specs' order, and with the default outputs filled in."""
+    inputs, outputs = form.inputs, form.outputs
+    if not signature.only_describes:
+        if signature.check_inputs and signature.inputs:
+            inputs = _checked_inputs(signature, inputs)
+        for name in outputs if (known := signature.outputs_by_name) else ():
             if name not in known:
                 raise unknown_output(name, list(known))
-
-
-def form_of(tensors: Tensors) -> Form:
-    return tuple([(name, each.dtype, each.shape) for name, each in tensors.items()])
-
-
-def remember(known: dict[Any, Any], form: Form, value: Any) -> None:
-    """Callers choose the forms, so only so many, and so large, are kept."""
-    if len(known) >= _MOST_FORMS:
-        known.clear()
-    if sum(len(name) + 64 for name, _, _ in form) <= _MOST_FORM_BYTES:
-        known[form] = value
+        outputs = outputs or signature.default_outputs
+    return replace(form, inputs=inputs, outputs=outputs)
 
 
 def unknown_output(name: str, known: list[str]) -> InvalidRequest:
     return InvalidRequest(f"output {quoted(name)}: no such output; the model has {listed(known)}")
 
 
-def _checked_inputs(signature: Signature, given: Tensors) -> Tensors:
-    known = signature.inputs_by_name
+def _checked_inputs(signature: Signature, inputs: TensorTypes) -> TensorTypes:
+    known, given = signature.inputs_by_name, {each[0]: each for each in inputs}
     for name in given:
         if name not in known:
             raise bad_input(name, f"no such input; the model takes {listed(known)}")
-    checked = {}
     for name, spec in known.items():
-        array = given.get(name)
-        if array is None:
+        if name not in given:
             if spec.optional:
                 continue
             raise bad_input(name, f"it is missing; send {spec.datatype} {list(spec.shape)}")
-        if array.dtype != spec.datatype.dtype:
-            raise bad_input(name, f"the model takes {spec.datatype}, got {BY_DTYPE[array.dtype]}")
-        if not spec.fits(array.shape):
-            wanted, got = list(spec.shape), list(array.shape)
+        _, dtype, shape = given[name]
+        if dtype != spec.datatype.dtype:
+            raise bad_input(name, f"the model takes {spec.datatype}, got {BY_DTYPE[dtype]}")
+        if not spec.fits(shape):
+            wanted, got = list(spec.shape), list(shape)
             raise bad_input(name, f"the model takes shape {wanted} (-1 is any size), got {got}")
-        checked[name] = array
-    return checked
+    return tuple(given[name] for name in known if name in given)
 
 
-def count_rows(inputs: Tensors) -> int:
+def count_rows(inputs: TensorTypes) -> int:
     """The first dimension, which all inputs of a batched model share."""
     rows, first = 0, ""
-    for name, array in inputs.items():
-        shape = array.shape
+    for name, _, shape in inputs:
         if not shape or not shape[0]:
             raise bad_input(name, f"shape {list(shape)} has no rows; send at least one")
         if not rows:

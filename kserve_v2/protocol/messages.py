@@ -1,19 +1,19 @@
 """Requests and responses, as they are between the codecs, and who hears of them."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-from kserve_v2.protocol.datatypes import Array, Datatype
+from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.schedule import UNSCHEDULED, Schedule
 
 Parameters: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, Array]
-# The name, dtype and shape of each input. Callers send the same few again and again.
-Form: TypeAlias = tuple[tuple[str, Any, tuple[int, ...]], ...]
+# The name, dtype and shape of each tensor.
+TensorTypes: TypeAlias = tuple[tuple[str, Any, tuple[int, ...]], ...]
 # Lower-case names. They stay bytes because most models never read them.
-RawHeaders: TypeAlias = list[tuple[bytes, bytes]]
+RawHeaders: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 # A tensor with this parameter has its data in shared memory, and none in the message.
 REGION = "shared_memory_region"
@@ -21,28 +21,43 @@ REGION = "shared_memory_region"
 DECLARED_SHAPE = "declared_shape"
 
 
+@dataclass(slots=True, eq=False)
+class Form:
+    """All that a request says, but for its values, its id and its headers.
+
+    Callers send the same few forms again and again, so requests share one, and what follows from
+    it is worked out once. Nobody changes a form: `dataclasses.replace` makes another.
+    """
+
+    inputs: TensorTypes
+    parameters: Parameters = field(default_factory=dict)
+    outputs: tuple[str, ...] = ()  # as asked for; empty means the model's defaults
+    input_parameters: dict[str, Parameters] = field(default_factory=dict)  # of those that have any
+    output_parameters: dict[str, Parameters] = field(default_factory=dict)
+    # Where the service and the scheduler keep what they have worked out.
+    plan: Any = field(default=None, init=False)
+    measures: Any = field(default=None, init=False)
+
+
 @dataclass(slots=True)
 class InferRequest:
-    id: str
-    parameters: Parameters
-    inputs: Tensors
-    outputs: tuple[str, ...]  # as asked for; empty means the model's defaults
-    input_parameters: dict[str, Parameters]  # only for tensors that have some
-    output_parameters: dict[str, Parameters]
-    headers: RawHeaders
+    form: Form
+    inputs: Tensors  # without those in shared memory, until the service has read them
+    id: str = ""
+    bytes_were_text: bool = False
+    headers: RawHeaders = ()
     query: bytes = b""
     wire_size: int = 0
     deadline: float | None = None  # on the monotonic clock
     schedule: Schedule = UNSCHEDULED
-    # The inputs that have yet to be read from shared memory.
-    in_shared_memory: dict[str, tuple[Datatype, tuple[int, ...]]] | None = None
-    form: Form | None = None  # once checked
-    bytes_elements: int = 0
-    bytes_were_text: bool = False
     streaming: bool = False  # it asks for a stream, of a model that streams on request
     http: tuple[str, str] | None = None  # the method and path, on a model's own route
     # Reads the next request of the same stream; None at its end.
     read_more: "Callable[[], Awaitable[InferRequest | None]] | None" = None
+
+
+def types_of(tensors: Tensors) -> TensorTypes:
+    return tuple([(name, each.dtype, each.shape) for name, each in tensors.items()])
 
 
 @dataclass(slots=True)

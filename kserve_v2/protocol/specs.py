@@ -4,7 +4,6 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from kserve_v2.protocol.datatypes import BY_NAME, Datatype
 from kserve_v2.protocol.errors import quoted, suggestion
@@ -98,11 +97,6 @@ class Signature:
     @cached_property
     def default_outputs(self) -> tuple[str, ...]:
         return tuple(spec.name for spec in self.outputs if spec.default)
-
-    @cached_property
-    def passed(self) -> dict[Any, Any]:
-        """The forms of inputs that are known to fit, each in the specs' order."""
-        return {}
 
     @cached_property
     def only_describes(self) -> bool:

@@ -8,13 +8,14 @@ import numpy as np
 
 from kserve_v2.protocol.datatypes import BY_NAME, Array, Datatype, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
-from kserve_v2.protocol.messages import DECLARED_SHAPE, InferRequest
+from kserve_v2.protocol.messages import DECLARED_SHAPE, Parameters, Tensors, TensorTypes
 
 MAX_RANK = 32
 # Each tensor, and each BYTES element, is a Python object that the front process has to make.
 MAX_TENSORS, MAX_BYTES_ELEMENTS = 1 << 14, 1 << 21
 # An empty tensor costs its sender nothing, yet its other sizes still drive loops and allocations.
 MAX_EMPTY_EXTENT = 1 << 24
+_WORTH_A_VIEW = 1 << 14
 _LENGTH = struct.Struct("<I")
 _BYTES, _BOOL = Datatype.BYTES, Datatype.BOOL
 
@@ -27,12 +28,50 @@ def wrong_count(name: str, shape: tuple[int, ...], got: int) -> InvalidRequest:
     return bad_input(name, f"shape {list(shape)} needs {math.prod(shape)} values, got {got}")
 
 
-def check_declaration(
-    name: str, datatype: object, shape: object, request: InferRequest
+class Declarations:
+    """Checks a request's inputs as the caller declared them, and gathers them for its form."""
+
+    def __init__(self) -> None:
+        self.parameters: dict[str, Parameters] = {}
+        self._inputs: dict[str, tuple[str, Any, tuple[int, ...]]] = {}
+        self._bytes_elements = 0
+
+    @property
+    def inputs(self) -> TensorTypes:
+        return tuple(self._inputs.values())
+
+    def add(
+        self, name: str, datatype: object, shape: object, count: int | None = None
+    ) -> tuple[Datatype, tuple[int, ...]]:
+        """Under a dialect with loose shapes, `count` is the number of values that came."""
+        if name in self._inputs:
+            raise bad_input(name, "it is given twice")
+        if count is not None:
+            shape = self._real_shape(name, datatype, shape, count)
+        known, sizes = _check_declaration(name, datatype, shape)
+        if known is _BYTES:
+            self._bytes_elements += math.prod(sizes)
+            if self._bytes_elements > MAX_BYTES_ELEMENTS:
+                most = f"a request has {MAX_BYTES_ELEMENTS} strings at most"
+                raise bad_input(name, f"shape {shape} is too large; {most}")
+        self._inputs[name] = name, known.dtype, sizes
+        return known, sizes
+
+    def _real_shape(self, name: str, datatype: object, shape: Any, count: int) -> Any:
+        if type(shape) is not list or len(shape) > MAX_RANK or set(map(type, shape)) - {int}:
+            return shape
+        size = math.prod(shape)
+        if shape.count(-1) == 1 and size < 0 and not count % size:
+            return [count // -size if each == -1 else each for each in shape]
+        if datatype == _BYTES and size != count:
+            self.parameters[name] = {DECLARED_SHAPE: shape}
+            return [count]
+        return shape
+
+
+def _check_declaration(
+    name: str, datatype: object, shape: object
 ) -> tuple[Datatype, tuple[int, ...]]:
-    """Check an input's datatype and shape as the caller wrote them."""
-    if name in request.inputs:
-        raise bad_input(name, "it is given twice")
     known = BY_NAME.get(datatype) if type(datatype) is str else None
     if known is None:
         fault = '"datatype" is missing' if not datatype else f"unknown datatype {quoted(datatype)}"
@@ -46,13 +85,6 @@ def check_declaration(
             raise bad_input(name, f"shape holds {quoted(size)}; sizes are whole numbers from 0")
     if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
         raise bad_input(name, f"shape {shape} is too large, even for an empty tensor")
-    if known is _BYTES:
-        request.bytes_elements += math.prod(shape)
-        if request.bytes_elements > MAX_BYTES_ELEMENTS:
-            raise bad_input(
-                name,
-                f"shape {shape} is too large; a request has {MAX_BYTES_ELEMENTS} strings at most",
-            )
     return known, tuple(shape)
 
 
@@ -62,28 +94,16 @@ def too_many_tensors() -> InvalidRequest:
     )
 
 
-def settle_shape(request: InferRequest, name: str, datatype: Any, shape: Any, count: int) -> Any:
-    """The shape that `count` values really have, under a dialect with loose shapes."""
-    if type(shape) is not list or len(shape) > MAX_RANK or set(map(type, shape)) - {int}:
-        return shape
-    size = math.prod(shape)
-    if shape.count(-1) == 1 and size < 0 and not count % size:
-        return [count // -size if each == -1 else each for each in shape]
-    if datatype == _BYTES and size != count:
-        request.input_parameters.setdefault(name, {})[DECLARED_SHAPE] = shape
-        return [count]
-    return shape
+def data_beside_region(name: str) -> InvalidRequest:
+    return bad_input(name, "it has data as well as a shared memory region; send one")
 
 
-def leave_in_shared_memory(
-    request: InferRequest, name: str, datatype: Datatype, shape: tuple[int, ...], has_data: bool
-) -> None:
-    """Keep an input's place, until it has been read from shared memory."""
-    if has_data:
-        raise bad_input(name, "it has data as well as a shared memory region; send one")
-    request.inputs[name] = np.empty(0)
-    request.in_shared_memory = request.in_shared_memory or {}
-    request.in_shared_memory[name] = datatype, shape
+def bytes_held(tensors: Tensors) -> int:
+    """With the contents of BYTES elements, which numpy does not count."""
+    total = 0
+    for array in tensors.values():
+        total += array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
+    return total
 
 
 def from_raw(
@@ -122,6 +142,13 @@ def _split_elements(name: str, shape: tuple[int, ...], count: int, raw: bytes) -
     if position != end:
         raise bad_input(name, f"{end - position} bytes are left over after shape {list(shape)}")
     return elements
+
+
+def raw_view(array: Array) -> bytes | memoryview:
+    """As `to_raw`, but a large tensor is not copied."""
+    if array.nbytes > _WORTH_A_VIEW and not array.dtype.hasobject:
+        return array.ravel().view(np.uint8).data
+    return to_raw(array)
 
 
 def to_raw(array: Array) -> bytes:

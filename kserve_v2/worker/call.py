@@ -31,7 +31,7 @@ from kserve_v2.protocol.messages import Parameters, Tensors
 from kserve_v2.protocol.outputs import check_rows, conform_outputs
 from kserve_v2.protocol.schedule import Schedule
 from kserve_v2.protocol.specs import Signature
-from kserve_v2.protocol.tensors import bad_input
+from kserve_v2.protocol.tensors import bad_input, bytes_held
 from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.sanitize import clean_headers, clean_parameters
 
@@ -202,7 +202,7 @@ class Call:
         blobs: list[Array] = []
         with self._lock:
             if not final:
-                senders[0].unread.append(size := _size_of(tensors))
+                senders[0].unread.append(size := bytes_held(tensors) + _LEAST_REPLY_BYTES)
                 senders[0].unread_bytes += size
             try:
                 for request in senders:
@@ -370,11 +370,6 @@ class Call:
 def _rows_of(request: OpenRequest, tensors: Tensors) -> Tensors:
     rows = request.rows
     return {name: tensors[name][rows] for name in request.outputs or tensors if name in tensors}
-
-
-def _size_of(tensors: Tensors) -> int:
-    sizes = (sum(map(len, a.flat)) if a.dtype.hasobject else a.nbytes for a in tensors.values())
-    return sum(sizes, _LEAST_REPLY_BYTES)
 
 
 def _decode_text(inputs: Tensors, names: list[str]) -> None:

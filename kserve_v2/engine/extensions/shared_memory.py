@@ -11,7 +11,7 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 
-from kserve_v2.protocol.datatypes import Array
+from kserve_v2.protocol.datatypes import BY_DTYPE, Array
 from kserve_v2.protocol.errors import InvalidRequest, NotFound, quoted
 from kserve_v2.protocol.messages import REGION, InferRequest, Parameters
 from kserve_v2.protocol.tensors import from_raw, to_raw
@@ -104,20 +104,19 @@ class SharedMemory:
             if each == name or not name
         ]
 
-    def read_inputs(self, request: InferRequest) -> None:
+    def read_inputs(self, request: InferRequest, regions: dict[str, Parameters]) -> None:
         total = 0
-        for name, (datatype, shape) in (request.in_shared_memory or {}).items():
-            span = self.take_span(f"input {quoted(name)}", request.input_parameters[name])
-            if (total := total + span.size) > MAX_REQUEST_BYTES:
-                raise InvalidRequest(f"a request may read {MAX_REQUEST_BYTES} bytes at most", 413)
-            request.inputs[name] = from_raw(name, datatype, shape, span.read())
-            if not request.input_parameters[name]:
-                del request.input_parameters[name]
-        request.in_shared_memory = None
+        for name, dtype, shape in request.form.inputs:
+            if name in regions:
+                span = self.span(f"input {quoted(name)}", regions[name])
+                if (total := total + span.size) > MAX_REQUEST_BYTES:
+                    fault = f"a request may read {MAX_REQUEST_BYTES} bytes at most"
+                    raise InvalidRequest(fault, 413)
+                request.inputs[name] = from_raw(name, BY_DTYPE[dtype], shape, span.read())
+        request.wire_size += total
 
-    def take_span(self, owner: str, parameters: Parameters) -> Span:
-        """Remove a tensor's parameters, and check them against its region."""
-        given = {key: parameters.pop(key) for key in (REGION, SIZE, OFFSET) if key in parameters}
+    def span(self, owner: str, given: Parameters) -> Span:
+        """Check a tensor's parameters against its region."""
         region, size, offset = (
             self._regions.get(given[REGION]),
             given.get(SIZE),
@@ -136,6 +135,15 @@ class SharedMemory:
                 f"region {quoted(given[REGION])}, which has {region.size}"
             )
         return Span(owner, given, region, region.offset + offset, size)
+
+
+def take_regions(by_tensor: dict[str, Parameters]) -> dict[str, Parameters]:
+    """Remove the parameters that place tensors in shared memory, and return them."""
+    return {
+        name: {key: parameters.pop(key) for key in (REGION, SIZE, OFFSET) if key in parameters}
+        for name, parameters in by_tensor.items()
+        if REGION in parameters
+    }
 
 
 def _open(key: Any) -> FileIO:

@@ -20,9 +20,9 @@ from kserve_v2.ipc.messages import (
 )
 from kserve_v2.observability import logs
 from kserve_v2.observability.stats import Stats
-from kserve_v2.protocol.checks import check_request
 from kserve_v2.protocol.errors import LoadError, ServingError
 from kserve_v2.protocol.messages import Handle, InferRequest, Listener
+from kserve_v2.protocol.target import Target
 
 _copies = count()
 
@@ -51,6 +51,7 @@ class ServedModel:
         self.name, self.version, self.dialect = source.name, source.version, source.dialect
         self.description = description = scheduler.description
         self.signature = description.signature
+        self.target = Target(self.signature, self.dialect, description.settings.max_batch_size > 0)
         self.stats = scheduler.stats
         self.pool = scheduler.pool if isinstance(scheduler, Scheduler) else None
         self._pads = bool(description.settings.pad_inputs)
@@ -75,13 +76,16 @@ class ServedModel:
         return all(await asyncio.gather(*(each.reports_ready() for each in self.pool.instances)))
 
     def submit(self, request: InferRequest, listener: Listener) -> Handle:
-        check_request(self.signature, request)
         if self._pads and not request.http:
             listener = pad(request, listener, self.description.settings)
         if self._cache is None or request.schedule.sequence_id or request.streaming or request.http:
             return self.scheduler.submit(request, listener)
         start = monotonic()
-        key = self._copy, cache_key(self._cache_keys.of(request), request)
+        keys = self._cache_keys
+        key = (
+            self._copy,
+            cache_key(keys.with_headers(keys.of(request.form), request.headers), request),
+        )
         if response := self._cache.get(key):
             response.id, self.stats.last_arrival = request.id, start
             self.stats.cache_hits.add(monotonic() - start)

@@ -15,7 +15,7 @@ _ENTRY_BYTES = 1024  # what an answer costs to hold, apart from its tensors
 
 def cache_key(batch_key: Hashable, request: InferRequest) -> bytes:
     shapes = [array.shape for array in request.inputs.values()]
-    digest = hashlib.sha256(repr((batch_key, shapes, request.outputs, request.query)).encode())
+    digest = hashlib.sha256(repr((batch_key, shapes, request.form.outputs, request.query)).encode())
     for array in request.inputs.values():
         digest.update(to_raw(array))
     return digest.digest()

@@ -9,7 +9,7 @@ from kserve_v2.api.settings import Settings
 from kserve_v2.api.source import Ensemble, ModelSource, Step
 from kserve_v2.engine.scheduling.ensemble_graph import check_members, output_labels
 from kserve_v2.engine.scheduling.ensemble_run import EnsembleRun
-from kserve_v2.engine.scheduling.scheduler import too_many_rows
+from kserve_v2.engine.scheduling.scheduler import MAX_QUEUE_BYTES, queue_full, too_many_rows
 from kserve_v2.engine.supervision.handle_calls import ServiceCalls
 from kserve_v2.ipc.description import Description
 from kserve_v2.observability.stats import Stats
@@ -17,12 +17,11 @@ from kserve_v2.protocol.checks import count_rows
 from kserve_v2.protocol.errors import Unavailable, quoted
 from kserve_v2.protocol.messages import InferRequest, Listener
 from kserve_v2.protocol.specs import Signature
+from kserve_v2.protocol.tensors import bytes_held
 
 
 class EnsembleScheduler:
-    """It has no queue: each step waits in its own model's."""
-
-    waiting = 0
+    """Each step waits in its own model's queue. Only the requests of a sequence wait here."""
 
     def __init__(
         self,
@@ -55,6 +54,12 @@ class EnsembleScheduler:
         self._runs: set[EnsembleRun] = set()
         # Steps may overtake one another, so the requests of a sequence take turns.
         self._turns: dict[int | str, deque[EnsembleRun]] = {}
+        self._waiting: dict[EnsembleRun, int] = {}  # for their turn, with their bytes
+        self._waiting_bytes = 0
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
 
     @property
     def is_idle(self) -> bool:
@@ -75,26 +80,36 @@ class EnsembleScheduler:
             run.fail(error)
 
     def submit(self, request: InferRequest, listener: Listener) -> EnsembleRun:
-        most = self.description.settings.max_batch_size
-        rows = count_rows(request.inputs) if most else 1
-        if most and rows > most and self.description.settings.oversize == "refuse":
-            raise too_many_rows(self.source.name, request, rows, most)
+        settings, id = self.description.settings, request.schedule.sequence_id
+        rows = count_rows(request.form.inputs) if (most := settings.max_batch_size) else 1
+        if most and rows > most and settings.oversize == "refuse":
+            raise too_many_rows(self.source.name, request.form, rows, most)
+        takes_turns = id and not self.description.signature.streaming
+        weight = bytes_held(request.inputs) if takes_turns and id in self._turns else None
+        if weight is not None and self._waiting:
+            is_heavy = self._waiting_bytes + weight > MAX_QUEUE_BYTES
+            if is_heavy or self.waiting >= settings.max_queue_size:
+                raise queue_full(self.source.name, self.waiting)
         run = EnsembleRun(self, request, listener, rows)
         self.stats.last_arrival = monotonic()
         self._runs.add(run)
-        if (id := request.schedule.sequence_id) and not self.description.signature.streaming:
+        if takes_turns:
             self._turns.setdefault(id, deque()).append(run)
-            if len(self._turns[id]) > 1:
-                return run
-        asyncio.get_running_loop().call_soon(run.start)
+        if weight is None:
+            asyncio.get_running_loop().call_soon(run.start)
+        else:
+            self._waiting[run] = weight
+            self._waiting_bytes += weight
         return run
 
     def forget(self, run: EnsembleRun) -> None:
         self._runs.remove(run)
+        self._waiting_bytes -= self._waiting.pop(run, 0)
         id = run.request.schedule.sequence_id
         if turns := self._turns.get(id):
             turns.remove(run)
             if turns:
+                self._waiting_bytes -= self._waiting.pop(turns[0], 0)
                 asyncio.get_running_loop().call_soon(turns[0].start)
             else:
                 del self._turns[id]

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from time import monotonic
-from typing import Protocol
+from typing import Literal, Protocol
 
 from kserve_v2.api.source import Ensemble, ModelSource, Step
 from kserve_v2.engine.scheduling.ensemble_graph import steps_for
@@ -22,6 +22,7 @@ from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import ServingError, as_serving_error, quoted
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener, Tensors
 from kserve_v2.protocol.specs import Signature, TensorSpec
+from kserve_v2.protocol.target import Target
 
 # Without a bound, one fast stream would fill the queue of the next step's model.
 MAX_STEP_REQUESTS = 64
@@ -61,14 +62,22 @@ class _Node:
 
 class _StepCall:
     handle: Handle
+    can_stream = True
+    transport: Literal["http", "grpc", "model"] = "model"
 
-    def __init__(self, run: "EnsembleRun", step: Step, streams: bool) -> None:
+    def __init__(self, run: "EnsembleRun", step: Step, inputs: Tensors, streams: bool) -> None:
+        self._inputs = inputs
         self.made: deque[Tensors] = deque()
         self.done = False
         self.unacknowledged = 0
         self._run = run
         self._step = step
         self._streams = streams
+
+    def decode(self, target: Target) -> InferRequest:
+        given, inputs, self._inputs = self._run.request, self._inputs, {}
+        form = target.request(inputs, given.form.parameters, tuple(self._step.outputs)).form
+        return replace(given, form=form, inputs=inputs, wire_size=0)
 
     def on_response(self, response: InferResponse) -> None:
         outputs, self.done = response.outputs or {}, response.final
@@ -89,16 +98,16 @@ class EnsembleRun:
         self.request = request
         self._owner = owner
         self._listener = listener
-        self._rows = rows
-        self._arrived = monotonic()
+        self.rows = rows
+        self.arrived = self.started = monotonic()
         self._over = self._started = self._advancing = self._has_news = False
         self._unread = 0
         self._most_calls = owner.ensemble.max_step_requests or MAX_STEP_REQUESTS
         self._nodes: list[_Node] = []
         maker: dict[str, _Node] = {}
-        for step in [*steps_for(owner.ensemble, request.outputs), None]:
+        for step in [*steps_for(owner.ensemble, request.form.outputs), None]:
             signature = (owner.member(step) if step else owner.description).signature
-            needs = step.inputs.values() if step else request.outputs
+            needs = step.inputs.values() if step else request.form.outputs
             feeds = {maker[tensor]: deque[Tensors]() for tensor in needs if tensor in maker}
             repeats = signature.streaming or any(node.repeats for node in feeds)
             self._nodes.append(_Node(step, signature, feeds, repeats))
@@ -123,7 +132,7 @@ class EnsembleRun:
             where = f"in ensemble {quoted(self._owner.source.name)}, step {quoted(step.model)}"
             error = ServingError(f"{where}: {error}", *error.codes)
         if self._end():
-            self._owner.stats.count_failure(BACKEND, monotonic() - self._arrived)
+            self._owner.stats.count_failure(BACKEND, monotonic() - self.arrived)
             self._listener.on_error(error)
 
     def advance(self) -> None:
@@ -176,23 +185,21 @@ class EnsembleRun:
         return tensors
 
     def _call(self, node: _Node, step: Step, tensors: Tensors) -> None:
-        specs, given = node.signature.inputs_by_name, self.request
+        specs = node.signature.inputs_by_name
         inputs = {
             name: _fitted(tensors[tensor], specs.get(name))
             for name, tensor in step.inputs.items()
             if tensor in tensors
         }
-        request = replace(given, inputs=inputs, outputs=tuple(step.outputs), wire_size=0)
-        request.input_parameters, request.output_parameters = {}, {}
-        call = _StepCall(self, step, node.signature.streaming)
-        call.handle = self._owner.service.call(step.model, step.version, request, call, True)
+        call = _StepCall(self, step, inputs, node.signature.streaming)
+        call.handle = self._owner.service.infer(step.model, step.version, call)
         node.calls.append(call)
 
     def _answer(self, tensors: Tensors) -> None:
         signature = self._owner.description.signature
         outputs = {
             name: _fitted(tensors[name], signature.outputs_by_name[name])
-            for name in self.request.outputs
+            for name in self.request.form.outputs
             if name in tensors  # A step may leave an output out.
         }
         self._unread += 1
@@ -202,13 +209,13 @@ class EnsembleRun:
         source, stats = self._owner.source, self._owner.stats
         _, _, id, start, end = self.request.schedule
         parameters = {"sequence_id": id, "sequence_start": start, "sequence_end": end}
-        response = InferResponse(outputs, parameters, {}, final, monotonic() - self._arrived)
+        response = InferResponse(outputs, parameters, {}, final, monotonic() - self.arrived)
         response.model_name, response.model_version = source.name, source.version
         response.id = self.request.id
         self._listener.on_response(response)
         if final and self._end():
-            stats.count_success(self._rows, response)
-            stats.count_batch(self._rows, response.compute_seconds)
+            stats.count_answers([self], monotonic())
+            stats.count_batch(self.rows, response.compute_seconds)
 
     def _let_streams_on(self) -> None:
         """A stream goes no faster than the steps after it, and than the caller."""

@@ -1,5 +1,6 @@
 """One accepted request, from the queue to its last reply."""
 
+import math
 from collections.abc import Hashable
 from time import monotonic
 from typing import Protocol
@@ -8,36 +9,24 @@ from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.scheduling.merging import rejoin
 from kserve_v2.engine.scheduling.policy import Entry
 from kserve_v2.engine.supervision.tasks import Task
-from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.errors import ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Listener
 
 
 class JobOwner(Protocol):
     source: ModelSource
-    stats: Stats
+    answered: list["Job"]  # those that it has yet to count
 
-    def forget(self, job: "Job", error: ServingError | None, cancelled: bool) -> None: ...
+    def forget(self, job: "Job", error: ServingError | None) -> None:
+        """The job has failed; or with no error, was cancelled."""
 
 
-class Job(Entry):
-    __slots__ = (
-        "_listener",
-        "_parts",
-        "_pieces",
-        "_scheduler",
-        "expires",
-        "over",
-        "queued",
-        "request",
-        "started",
-        "weight",
-    )
-    expires: float
+class Job(Entry, Task):
+    """It is its own task, unless it has too many rows for one call."""
 
     def __init__(
         self,
-        scheduler: JobOwner,
+        owner: JobOwner,
         request: InferRequest,
         listener: Listener,
         key: Hashable,
@@ -45,89 +34,87 @@ class Job(Entry):
         level: int,
         weight: int,
     ) -> None:
-        super().__init__(key, rows, monotonic(), level)
-        self.request = request
+        self.key, self.rows, self.level = key, rows, level
+        self.arrived = monotonic()
+        self.taken = self.turn = self.unread = 0
+        self.request, self.inputs = request, request.inputs
+        self.call = self.sequence_slot = None
         self.weight = weight
-        self.started = 0.0
+        self.started, self.expires = 0.0, math.inf
         self.queued = True
-        self.over = False
-        self._scheduler = scheduler
+        self.over = self.resent = False
+        self._owner = owner
         self._listener = listener
-        self._parts: list[Part] = []  # those not yet answered
-        self._pieces: dict[int, InferResponse] | None = None
+        self._parts: dict[Part, InferResponse | None] | None = None  # in the order of their rows
+
+    @property
+    def job(self) -> "Job":
+        return self
 
     def cancel(self) -> None:
-        self._end(None, True)
+        self._end(None)
 
     def acknowledge(self) -> None:
-        for part in self._parts:
-            if part.call:
-                part.call.instance.acknowledge(part)
+        if self.call:
+            self.call.instance.acknowledge(self)
 
     def fail(self, error: ServingError) -> None:
-        if self._end(error, False):
+        if self._end(error):
             self._listener.on_error(error)
 
-    def cut(self, start: int, stop: int) -> "Part":
-        part = Part(self, start, stop)
-        self._parts.append(part)
-        return part
-
-    def respond(self, part: "Part", response: InferResponse) -> None:
-        if self.over:
-            return
+    def respond(self, response: InferResponse) -> None:
+        source = self._owner.source
+        response.model_name, response.model_version = source.name, source.version
+        response.id, response.queue_seconds = self.request.id, self.started - self.arrived
         try:
-            if response.final:
-                self._parts.remove(part)
-            if part.rows < self.rows:
-                pieces = self._pieces = self._pieces or {}
-                pieces[part.start] = response
-                if self.queued or self._parts:
-                    return
-                response = rejoin([pieces[start] for start in sorted(pieces)])
-                response.compute_seconds = monotonic() - self.started
-            source = self._scheduler.source
-            response.model_name, response.model_version = source.name, source.version
-            response.id = self.request.id
-            response.queue_seconds = self.started - self.arrived
             self._listener.on_response(response)
         except Exception as error:
             self.fail(as_serving_error(error))
-            return
-        if response.final and self._end(None, False):
-            self._scheduler.stats.count_success(self.rows or 1, response)
+        if response.final and not self.over:
+            self.over = True
+            self._owner.answered.append(self)
 
-    def _end(self, error: ServingError | None, cancelled: bool) -> bool:
+    def cut(self, start: int, stop: int) -> "Part":
+        self._parts = self._parts or {}
+        self._parts[part := Part(self, start, stop)] = None
+        return part
+
+    def collect(self, part: "Part", response: InferResponse) -> None:
+        assert self._parts is not None
+        self._parts[part] = response
+        if self.queued or not all(self._parts.values()):
+            return
+        pieces, self._parts = list(filter(None, self._parts.values())), None
+        try:
+            whole = rejoin(pieces)
+        except Exception as error:
+            self.fail(as_serving_error(error))
+        else:
+            whole.compute_seconds = monotonic() - self.started
+            self.respond(whole)
+
+    def _end(self, error: ServingError | None) -> bool:
         if self.over:
             return False
-        self.over = True
-        self._pieces = None
-        while self._parts:
-            part = self._parts.pop()
-            if part.call:
-                part.call.instance.cancel(part)
-        self._scheduler.forget(self, error, cancelled)
+        tasks, self._parts, self.over = [self, *(self._parts or ())], None, True
+        for task in tasks:
+            if task.call:
+                task.call.instance.cancel(task)
+        self._owner.forget(self, error)
         return True
 
 
 class Part(Task):
-    """The rows of a job that go into one call; usually all of them."""
-
-    __slots__ = ("job", "resent", "start")
+    """Some rows of a job."""
 
     def __init__(self, job: Job, start: int, stop: int) -> None:
-        self.job = job
-        self.start = start
-        self.resent = False
-        self.request = job.request
-        self.rows = stop - start
+        self.job, self.request, self.rows = job, job.request, stop - start
+        self.inputs = {name: array[start:stop] for name, array in job.inputs.items()}
         self.call = self.sequence_slot = None
-        self.inputs = job.request.inputs
-        if self.rows < job.rows:
-            self.inputs = {name: array[start:stop] for name, array in self.inputs.items()}
+        self.unread, self.resent = 0, False
 
     def respond(self, response: InferResponse) -> None:
-        self.job.respond(self, response)
+        self.job.collect(self, response)
 
     def fail(self, error: ServingError) -> None:
         self.job.fail(error)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kserve_v2.protocol.errors import ServingError
-from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.protocol.messages import Form, InferResponse, RawHeaders
 from kserve_v2.protocol.outputs import bad_output
 from kserve_v2.protocol.specs import Signature
 
@@ -24,29 +24,21 @@ class BatchKeys:
         # With no known outputs, "all of them" cannot be joined with another caller's list.
         self._by_outputs = not signature.outputs
 
-    def of_tensors(self, request: InferRequest) -> str:
-        """As text, whose hash is kept."""
-        return repr(
-            [
-                (name, each.dtype.name, None if name in self._ragged else each.shape[1:])
-                for name, each in request.inputs.items()
-            ]
-        )
-
-    def of(self, request: InferRequest, of_tensors: str = "") -> Hashable:
-        key: list[Any] = [of_tensors or self.of_tensors(request)]
-        if self._by_parameters and (
-            request.parameters or request.input_parameters or request.output_parameters
-        ):
-            # As text, because 1, 1.0 and True are equal as values.
-            levels = (request.parameters, request.input_parameters, request.output_parameters)
-            key.append(repr([_in_order(level) for level in levels]))
-        if self._vary_headers:
-            varying = (header for header in request.headers if header[0] in self._vary_headers)
-            key.append(tuple(sorted(varying, key=lambda header: header[0])))
+    def of(self, form: Form) -> Hashable:
+        """As text, whose hash is kept, and in which 1, 1.0 and True differ."""
+        key: list[Any] = [
+            (name, dtype.name, None if name in self._ragged else shape[1:])
+            for name, dtype, shape in form.inputs
+        ]
+        if self._by_parameters:
+            key += map(_in_order, (form.parameters, form.input_parameters, form.output_parameters))
         if self._by_outputs:
-            key.append(request.outputs)
-        return key[0] if len(key) == 1 else tuple(key)
+            key.append(form.outputs)
+        return repr(key)
+
+    def with_headers(self, key: Hashable, headers: RawHeaders) -> Hashable:
+        varying = (header for header in headers if header[0] in self._vary_headers)
+        return key, *sorted(varying, key=lambda header: header[0])
 
 
 def _in_order(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Pads a request to the next length that others may share, and trims its answer again."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kserve_v2.api.settings import Settings
 from kserve_v2.protocol.errors import ServingError
-from kserve_v2.protocol.messages import InferRequest, InferResponse, Listener
+from kserve_v2.protocol.messages import InferRequest, InferResponse, Listener, types_of
 from kserve_v2.protocol.outputs import bad_output
 
 
@@ -18,11 +20,11 @@ def pad(request: InferRequest, listener: Listener, settings: Settings) -> Listen
     extra = -length % settings.pad_to_multiple
     if not extra:
         return listener
-    request.form = None
     for name, array in given.items():
         shape = (len(array), extra, *array.shape[2:])
         filler = np.full(shape, settings.pad_inputs[name], array.dtype)
         request.inputs[name] = np.concatenate([array, filler], axis=1)
+    request.form = replace(request.form, inputs=types_of(request.inputs))
     return _Trimmer(listener, settings.trim_outputs, length, length + extra)
 
 

@@ -15,8 +15,6 @@ _LEVEL = 1 << 60  # A turn counts from its level times this; a demoted one, from
 class Entry:
     """A waiting request. With `rows` 0 it runs whole and alone. A lower level goes first."""
 
-    __slots__ = ("arrived", "key", "level", "rows", "taken", "turn")
-
     def __init__(self, key: Hashable, rows: int, arrived: float, level: int = 0) -> None:
         self.key = key
         self.level = level
@@ -52,10 +50,10 @@ class ArrivalEstimator:
         self._present += 1
         self._last_event = now
 
-    def leave(self, now: float) -> None:
+    def leave(self, now: float, count: int) -> None:
         if self._present > 1:
             self._last_crowded = now
-        self._present -= 1
+        self._present -= count
         self._last_event = now  # A caller who has been answered tends to come back.
 
     def waited_in_vain(self) -> None:
@@ -111,10 +109,10 @@ class BatchQueue(Generic[E]):
         if not queue:
             del self._queues[entry.key]
 
-    def answered(self, now: float) -> None:
-        """A request that was added has ended, in whatever way."""
+    def answered(self, now: float, count: int = 1) -> None:
+        """Requests that were added have ended, in whatever way."""
         if self._arrivals:
-            self._arrivals.leave(now)
+            self._arrivals.leave(now, count)
 
     def take(self, now: float) -> Batch[E] | float:
         """For a free instance and a queue that is not empty: a batch, or when to ask again."""

@@ -3,7 +3,9 @@
 import asyncio
 import math
 from collections import Counter, deque
+from collections.abc import Hashable
 from time import monotonic
+from typing import NamedTuple, TypeAlias
 
 from kserve_v2.engine.scheduling.job import Job, Part
 from kserve_v2.engine.scheduling.merging import BatchKeys
@@ -13,7 +15,7 @@ from kserve_v2.engine.supervision.instance import Instance
 from kserve_v2.engine.supervision.pool import Pool
 from kserve_v2.engine.supervision.tasks import RunningCall
 from kserve_v2.observability.stats import BACKEND, REJECTED, Stats
-from kserve_v2.protocol.checks import count_rows, remember
+from kserve_v2.protocol.checks import count_rows
 from kserve_v2.protocol.errors import (
     InvalidRequest,
     ServingError,
@@ -23,10 +25,24 @@ from kserve_v2.protocol.errors import (
     quoted,
 )
 from kserve_v2.protocol.messages import Form, InferRequest, Listener
+from kserve_v2.protocol.tensors import bad_input, bytes_held
 
 MAX_QUEUE_BYTES = 512 << 20
 _SURELY_ALONE = 16  # requests in a row that met no other
+_MOST_EMPTY_PARTS = 64
 _CREDENTIALS = frozenset({b"authorization", b"proxy-authorization", b"cookie"})
+
+
+Work: TypeAlias = list[Job | Part]
+
+
+class _Measures(NamedTuple):
+    """The same for all requests of one form."""
+
+    scheduler: "Scheduler"  # A sequence may stay with the copy that this one replaces.
+    rows: int
+    batch_key: Hashable
+    nbytes: int
 
 
 class Scheduler:
@@ -46,9 +62,9 @@ class Scheduler:
         self._name = quoted(self.source.name)
         self._loop = asyncio.get_running_loop()
         self._keys = BatchKeys(self._signature, settings.vary_headers)
-        self._measured: dict[Form | None, tuple[int, str | None, int]] = {}
+        self.answered: list[Job] = []
         self._queue = self._new_queue()
-        self._reruns: deque[list[Part]] = deque()
+        self._reruns: deque[Work] = deque()
         self._dispatch_due = False
         self._delay_timer = Timer(self._dispatch)
         self._expiry_timer = Timer(self._expire)
@@ -76,9 +92,14 @@ class Scheduler:
         if self.pool.failure and (fault := self.fault):
             raise Unavailable(f"model {self._name} is not ready: {fault}")
         settings, level = self._settings, 0
-        rows, tensors_key, weight = self._measured.get(request.form) or self._measure(request)
-        rows = 0 if request.streaming else rows
-        key = self._keys.of(request, tensors_key) if rows and tensors_key else None
+        measures = request.form.measures
+        if measures is None or measures[0] is not self:
+            measures = request.form.measures = self._measure(request.form)
+        _, rows, key, weight = measures
+        if request.streaming:
+            rows, key = 0, None
+        elif settings.vary_headers and key:
+            key = self._keys.with_headers(key, request.headers)
         if not settings.forward_credentials:
             for name, _ in request.headers:
                 if name in _CREDENTIALS:
@@ -91,6 +112,8 @@ class Scheduler:
             settings = self._by_level.get(level, settings)
         if request.wire_size > weight:
             weight = request.wire_size
+        elif not request.wire_size:  # It comes from another model.
+            weight = bytes_held(request.inputs)
         if (
             self.waiting >= settings.max_queue_size
             or self._waiting_bytes + weight > MAX_QUEUE_BYTES
@@ -119,29 +142,36 @@ class Scheduler:
             self._dispatch_soon()
         return job
 
-    def forget(self, job: Job, error: ServingError | None, cancelled: bool) -> None:
-        """A job has ended, in whatever way."""
+    def count_answers(self, now: float) -> None:
+        """Once for all that a message from a worker has answered."""
+        if jobs := self.answered:
+            self.answered = []
+            self._unanswered -= len(jobs)
+            self._queue.answered(now, len(jobs))
+            self.stats.count_answers(jobs, now)
+
+    def forget(self, job: Job, error: ServingError | None) -> None:
         now = monotonic()
         if job.queued:
             self._dequeue(job)
             self._left_the_queue(job)
         self._queue.answered(now)
         self._unanswered -= 1
-        if cancelled:
-            self.stats.cancelled += 1
-        elif error:
+        if error:
             self.stats.count_failure(BACKEND if job.started else REJECTED, now - job.arrived)
+        else:
+            self.stats.cancelled += 1
 
     def fail_waiting(self, error: ServingError) -> None:
-        for job in self._queued_jobs() + [part.job for each in self._reruns for part in each]:
+        for job in self._queued_jobs() + [task.job for each in self._reruns for task in each]:
             job.fail(error)
 
     def instances_changed(self) -> None:
         self._dispatch()
 
     def call_returned(self, call: RunningCall, seconds: float) -> None:
-        self.stats.count_batch(sum(call.rows), seconds)
-        if 1 < call.size >= self.waiting and not self._reruns and not self._dispatch_due:
+        self.stats.count_batch(call.rows or 1, seconds)
+        if 1 < len(call.tasks) >= self.waiting and not self._reruns and not self._dispatch_due:
             # Callers who have just been answered tend to be back at once. One look at the sockets
             # lets them join the few that wait; else two half batches would take turns for ever.
             self._dispatch_due = True
@@ -149,27 +179,27 @@ class Scheduler:
         elif self.waiting or self._reruns:
             self._dispatch()
 
-    def call_raised(self, parts: list[Part], error: ServingError, merged: bool) -> None:
+    def call_raised(self, work: Work, error: ServingError, merged: bool) -> None:
         settings = self._settings
         runs_once = self._signature.streaming or settings.sequences
         if merged and settings.retry_failed_batches and not runs_once:
-            middle = len(parts) // 2
-            self._reruns.extendleft((parts[middle:], parts[:middle]))
+            middle = len(work) // 2
+            self._reruns.extendleft((work[middle:], work[:middle]))
             return
         if merged:  # The error may quote another caller's data.
             error = ServingError(
                 f"model {self._name} failed on a batch that held this request; "
                 "the server's log has the details"
             )
-        for part in parts:
-            part.fail(error)
+        for task in work:
+            task.fail(error)
 
-    def call_never_started(self, parts: list[Part], error: ServingError) -> None:
-        for part in parts:
-            if part.resent:  # Perhaps reading it is what kills the worker.
-                part.fail(error)
-            part.resent = True
-        self._reruns.appendleft(parts)
+    def call_never_started(self, work: Work, error: ServingError) -> None:
+        for task in work:
+            if task.resent:  # Perhaps reading it is what kills the worker.
+                task.fail(error)
+            task.resent = True
+        self._reruns.appendleft(work)
         self._dispatch()
 
     def _new_queue(self) -> BatchQueue[Job]:
@@ -195,19 +225,20 @@ class Scheduler:
     def _queued_jobs(self) -> list[Job]:
         return self._queue.entries()
 
-    def _measure(self, request: InferRequest) -> tuple[int, str | None, int]:
-        """Its rows, the tensors' part of its key, and their bytes: the same for all of its form."""
-        rows = self._count_rows(request) if self._settings.max_batch_size else 0
-        key = self._keys.of_tensors(request) if rows and self._settings.merge_requests else None
-        measures = rows, key, sum(array.nbytes for array in request.inputs.values())
-        if request.form:
-            remember(self._measured, request.form, measures)
-        return measures
+    def _measure(self, form: Form) -> _Measures:
+        rows = self._count_rows(form) if self._settings.max_batch_size else 0
+        key = self._keys.of(form) if rows and self._settings.merge_requests else None
+        nbytes = sum(math.prod(shape) * dtype.itemsize for _, dtype, shape in form.inputs)
+        if not nbytes and rows > _MOST_EMPTY_PARTS * self._settings.max_batch_size:
+            name, _, shape = form.inputs[0]
+            fault = f"shape {list(shape)} has {rows} rows but no values; send fewer rows"
+            raise bad_input(name, fault)
+        return _Measures(self, rows, key, nbytes)
 
-    def _count_rows(self, request: InferRequest) -> int:
+    def _count_rows(self, form: Form) -> int:
         """0 for a request that runs whole and alone."""
         try:
-            rows = count_rows(request.inputs)
+            rows = count_rows(form.inputs)
         except InvalidRequest:
             if self._signature.check_inputs:
                 raise
@@ -218,17 +249,14 @@ class Scheduler:
         if settings.oversize == "whole":
             return 0
         if settings.oversize == "refuse" or self._signature.streaming:
-            raise too_many_rows(self.source.name, request, rows, settings.max_batch_size)
+            raise too_many_rows(self.source.name, form, rows, settings.max_batch_size)
         return rows
 
     def _check_room(self, level: int, most: int, weight: int) -> None:
         self._dispatch()  # An idle instance may be about to take some.
         waiting = self._waiting_by_level[level] if level else self.waiting
         if waiting >= most or (self.waiting and self._waiting_bytes + weight > MAX_QUEUE_BYTES):
-            raise Unavailable(
-                f"Exceeds maximum queue size: the queue of model {self._name} is full, "
-                f"with {waiting} requests; try again later"
-            )
+            raise queue_full(self.source.name, waiting)
 
     def _left_the_queue(self, job: Job) -> None:
         job.queued = False
@@ -248,25 +276,32 @@ class Scheduler:
         while (self._reruns or self._queue) and (instance := self.pool.free_instance()):
             now = monotonic()
             if self._reruns:
-                parts = self._reruns.popleft()
+                work, is_late = self._reruns.popleft(), True
             else:
                 batch = self._queue.take(now)
                 if not isinstance(batch, list):
                     self._delay_timer.set(batch)
                     return
-                parts = self._cut(batch)
-            # Failing one request may end another of the same caller's.
-            for part in parts:
-                self._may_run(part.job, now)
-            self._run(instance, [part for part in parts if not part.job.over])
+                work, is_late = self._start(batch, now)
+            if is_late:
+                for task in work:  # Failing one request may end another of the same caller's.
+                    self._may_run(task.job, now)
+                work = [task for task in work if not task.job.over]
+            self._run(instance, work)
 
-    def _cut(self, batch: Batch[Job]) -> list[Part]:
-        parts = []
+    def _start(self, batch: Batch[Job], now: float) -> tuple[Work, bool]:
+        """The batch's tasks, and whether the time of any is up."""
+        work: Work = []
+        is_late = False
         for job, start, stop in batch:
             if stop == job.rows:
                 self._left_the_queue(job)
-            parts.append(job.cut(start, stop))
-        return parts
+            work.append(job if stop - start == job.rows else job.cut(start, stop))
+            if now >= job.expires:
+                is_late = True
+            elif not job.started:
+                job.started, job.expires = now, job.request.deadline or math.inf
+        return work, is_late
 
     def _may_run(self, job: Job, now: float) -> bool:
         if now >= job.expires and (error := self._expiry_error(job, now)):
@@ -276,16 +311,16 @@ class Scheduler:
             job.expires = job.request.deadline or math.inf
         return not job.over
 
-    def _run(self, instance: Instance, parts: list[Part]) -> RunningCall | None:
-        if not parts:
+    def _run(self, instance: Instance, work: Work) -> RunningCall | None:
+        if not work:
             return None
         self.stats.executions += 1
         try:
-            return instance.run(parts)
+            return instance.run(work)
         except Exception as fault:
             error = as_serving_error(fault)
-            for part in parts:
-                part.fail(error)
+            for task in work:
+                task.fail(error)
             return None
 
     def _expire(self) -> None:
@@ -312,8 +347,15 @@ class Scheduler:
         )
 
 
-def too_many_rows(model: str, request: InferRequest, rows: int, most: int) -> InvalidRequest:
+def queue_full(model: str, waiting: int) -> Unavailable:
+    return Unavailable(
+        f"Exceeds maximum queue size: the queue of model {quoted(model)} is full, "
+        f"with {waiting} requests; try again later"
+    )
+
+
+def too_many_rows(model: str, form: Form, rows: int, most: int) -> InvalidRequest:
     return InvalidRequest(
-        f"input {quoted(next(iter(request.inputs)))} has a batch of {rows} rows, but the "
+        f"input {quoted(form.inputs[0][0])} has a batch of {rows} rows, but the "
         f"batch-size must be <= {most} for model {quoted(model)} (its max_batch_size); send fewer"
     )

@@ -6,8 +6,8 @@ from time import monotonic
 from typing import cast
 from weakref import WeakSet
 
-from kserve_v2.engine.scheduling.job import Job, Part
-from kserve_v2.engine.scheduling.scheduler import Scheduler
+from kserve_v2.engine.scheduling.job import Job
+from kserve_v2.engine.scheduling.scheduler import Scheduler, Work
 from kserve_v2.engine.scheduling.sequences import Sequence, SequenceQueue
 from kserve_v2.engine.scheduling.timer import Timer
 from kserve_v2.engine.supervision.instance import Instance
@@ -18,7 +18,7 @@ from kserve_v2.ipc.messages import (
 )
 from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, TimedOut, quoted
-from kserve_v2.protocol.messages import InferRequest, Listener
+from kserve_v2.protocol.messages import Form, InferRequest, Listener
 
 
 class SequenceScheduler(Scheduler):
@@ -70,14 +70,19 @@ class SequenceScheduler(Scheduler):
         self.instances_changed()
         self._idle_timer.clear()
 
-    def forget(self, job: Job, error: ServingError | None, cancelled: bool) -> None:
+    def count_answers(self, now: float) -> None:
+        for job in self.answered:
+            self._running.pop(job, None)
+        super().count_answers(now)
+
+    def forget(self, job: Job, error: ServingError | None) -> None:
         sequence = self._running.pop(job, None)
         _, _, _, started, ended = job.request.schedule
         # A start that the model refuses begins nothing, and must not hold a slot.
         refused = started and error is not None and error.status == InvalidRequest.status
-        if sequence and not ended and (cancelled or refused or isinstance(error, TimedOut)):
+        if sequence and not ended and (error is None or refused or isinstance(error, TimedOut)):
             self._fail_soon(self._sequences.break_off(sequence, monotonic()), "lost a request")
-        super().forget(job, error, cancelled)
+        super().forget(job, error)
         self._dispatch_soon()
 
     def instances_changed(self) -> None:
@@ -93,15 +98,15 @@ class SequenceScheduler(Scheduler):
     def call_returned(self, call: RunningCall, seconds: float) -> None:
         for sequence in self._calls.pop(call, ()):
             self._sequences.returned(sequence, monotonic())
-        self.stats.count_batch(sum(call.rows), seconds)
+        self.stats.count_batch(call.rows or 1, seconds)
         self._dispatch()
 
-    def call_never_started(self, parts: list[Part], error: ServingError) -> None:
-        for part in parts:
-            part.fail(error)
+    def call_never_started(self, work: Work, error: ServingError) -> None:
+        for task in work:
+            task.fail(error)
 
-    def _count_rows(self, request: InferRequest) -> int:
-        rows = super()._count_rows(request)
+    def _count_rows(self, form: Form) -> int:
+        rows = super()._count_rows(form)
         if rows > 1:
             raise InvalidRequest(f"a request of a sequence has one row, but this has {rows}")
         return rows
@@ -129,16 +134,16 @@ class SequenceScheduler(Scheduler):
                 if not isinstance(batch, list):
                     self._delay_timer.set(batch)
                     break
-                self._run_next(instance, self._cut(batch), now)
+                self._run_next(instance, self._start(batch, now)[0], now)
 
-    def _run_next(self, instance: Instance, parts: list[Part], now: float) -> None:
-        sequences = [self._sequences.started(part.job) for part in parts]
-        for part, sequence in zip(parts, sequences, strict=True):
-            part.sequence_slot = sequence.slot, sequence.serial
-            self._running[part.job] = sequence
-            if not self._may_run(part.job, now) and not part.request.schedule.sequence_end:
+    def _run_next(self, instance: Instance, work: Work, now: float) -> None:
+        sequences = [self._sequences.started(task.job) for task in work]
+        for task, sequence in zip(work, sequences, strict=True):
+            task.sequence_slot = sequence.slot, sequence.serial
+            self._running[task.job] = sequence
+            if not self._may_run(task.job, now) and not task.request.schedule.sequence_end:
                 self._fail_soon(self._sequences.break_off(sequence, now), "lost a request")
-        if call := self._run(instance, [part for part in parts if not part.job.over]):
+        if call := self._run(instance, [task for task in work if not task.job.over]):
             self._calls[call] = sequences
         else:
             for sequence in sequences:

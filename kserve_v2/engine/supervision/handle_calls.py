@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from kserve_v2.api.questions import (
     CheckSettings,
@@ -29,7 +29,8 @@ from kserve_v2.ipc.messages import (
 from kserve_v2.observability.model_metrics import ModelMetrics
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import LoadError, NotFound, ServingError, as_serving_error
-from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener, Parameters
+from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Parameters
+from kserve_v2.protocol.target import Caller, Target
 
 Send = Callable[[Message, Sequence[Array]], None]
 
@@ -39,9 +40,7 @@ class ServiceCalls(Protocol):
 
     model_metrics: ModelMetrics
 
-    def call(
-        self, name: str, version: str, request: InferRequest, listener: Listener, can_stream: bool
-    ) -> Handle: ...
+    def infer(self, name: str, version: str, caller: Caller) -> Handle: ...
     async def is_model_ready(self, name: str, version: str) -> bool: ...
     async def load(self, name: str, parameters: Parameters) -> None: ...
     async def unload(self, name: str, parameters: Parameters) -> None: ...
@@ -49,11 +48,21 @@ class ServiceCalls(Protocol):
 
 class _HandleCall:
     handle: Handle | None = None
+    can_stream = False
+    transport: Literal["http", "grpc", "model"] = "model"
+    question: Infer | None = None  # with its inputs unpacked
 
     def __init__(self, number: int, send: Send, running: dict[int, "_HandleCall"]) -> None:
         self.number = number
         self._send = send
         self._running = running
+
+    def decode(self, target: Target) -> InferRequest:
+        question, self.question = self.question, None
+        assert question is not None
+        request = target.request(question.inputs, question.parameters, question.outputs)
+        request.id, request.streaming = question.id, question.can_stream
+        return request
 
     def on_response(self, response: InferResponse) -> None:
         blobs: list[Array] = []
@@ -121,10 +130,10 @@ class HandleCalls:
     def _start(self, call: _HandleCall, question: Question, blobs: list[Any]) -> None:
         service = self._service
         match question:
-            case Infer(model, version, inputs, outputs, parameters, id, can_stream):
-                request = InferRequest(id, parameters, unpack(inputs, blobs), outputs, {}, {}, [])
-                request.streaming = can_stream
-                call.handle = service.call(model, version, request, call, can_stream)
+            case Infer():
+                call.question = question._replace(inputs=unpack(question.inputs, blobs))
+                call.can_stream = question.can_stream
+                call.handle = service.infer(question.model, question.version, call)
             case MakeMetric(series, kind, description, bounds):
                 service.model_metrics.make(self._model_name, series, kind, description, bounds)
                 call.answer(True)
@@ -168,10 +177,10 @@ class HandleCalls:
         follow_up = FollowUp(
             call.number,
             request.id,
-            request.parameters,
+            request.form.parameters,
             pack(request.inputs, blobs),
-            request.outputs,
-            request.input_parameters,
-            request.output_parameters,
+            request.form.outputs,
+            request.form.input_parameters,
+            request.form.output_parameters,
         )
         call.send(follow_up, blobs)

@@ -12,7 +12,7 @@ from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.supervision.channel import WorkerChannel
 from kserve_v2.engine.supervision.handle_calls import HandleCalls, ServiceCalls
 from kserve_v2.engine.supervision.hosts import ProcessHost, ThreadHost
-from kserve_v2.engine.supervision.tasks import Owner, RunningCall, Task, pack_tasks
+from kserve_v2.engine.supervision.tasks import Owner, RunningCall, Task
 from kserve_v2.ipc.arena import Arena, create_arena
 from kserve_v2.ipc.description import Description
 from kserve_v2.ipc.frames import Framer, unpack
@@ -51,7 +51,6 @@ class Instance:
         self._probe: asyncio.Future[bool] | None = None
         self._loop = asyncio.get_running_loop()
         self._calls: dict[int, RunningCall] = {}
-        self._tasks: dict[int, Task] = {}
         self._next_ticket = 0
         self._timer: asyncio.TimerHandle | None = None
         self._accepting = False
@@ -110,13 +109,9 @@ class Instance:
         return self._accepting and self._work.is_open and hung < self._concurrency
 
     def run(self, tasks: Sequence[Task]) -> RunningCall:
-        call = RunningCall(self, self._next_ticket, len(tasks))
-        for ticket, task in enumerate(tasks, call.id):
-            task.call, task.ticket, task.unread = call, ticket, 0
-            self._tasks[ticket] = task
-            call.rows.append(task.rows or 1)
+        call = RunningCall(self, self._next_ticket, tasks)
         blobs: list[Array] = []
-        work = pack_tasks(call.id, tasks, self._joins, blobs)
+        work = call.message(self._joins, blobs)
         self._next_ticket += len(tasks)
         self._calls[call.id] = call
         self.busy += 1
@@ -138,8 +133,8 @@ class Instance:
 
     def cancel(self, task: Task) -> None:
         """Nobody wants the answer any more."""
-        if self._release(task.ticket):
-            self.tell(Cancel(task.ticket))
+        self._release(task)
+        self.tell(Cancel(task.ticket))
 
     def acknowledge(self, task: Task) -> None:
         """A stream's reader has taken one reply."""
@@ -156,7 +151,7 @@ class Instance:
         error = ServingError(f"the worker of model {self._name} {how}; it is being replaced")
         if self._calls and self._work.closed.done() and self._work.closed.result():
             newest = self._calls[max(self._calls)]
-            if newest.id + newest.size == self._next_ticket:
+            if newest.id + len(newest.tasks) == self._next_ticket:
                 self.owner.call_never_started(self._release_all(newest), error)
         self._fail_all(error)
         await self._tear_down()
@@ -191,7 +186,8 @@ class Instance:
             await asyncio.wait([self._host.ended])
 
     def _request_of(self, ticket: int) -> InferRequest | None:
-        return self._tasks[ticket].request if ticket in self._tasks else None
+        tasks = (call.task_with(ticket) for call in self._calls.values())
+        return next((task.request for task in tasks if task), None)
 
     def _on_control(self, message: Any, blobs: list[Any]) -> None:
         if not isinstance(message, ProbeResult):
@@ -204,26 +200,32 @@ class Instance:
             return
         now = monotonic()
         seconds = now - call.started
-        if returned := isinstance(message, Answered) or message.returned:
+        if isinstance(message, Answered):
+            call.returned = self.has_answered = True
+            self.busy -= 1
+            del self._calls[call.id]
+            _cut(call, unpack(message.outputs, blobs), seconds)
+            self.owner.count_answers(now)
+            self.owner.call_returned(call, seconds)
+            return
+        if message.returned:
             call.returned = True
             self.busy -= 1
             self._forget_if_over(call)
-        if isinstance(message, Answered):
-            self._cut(call, unpack(message.outputs, blobs), seconds)
-        else:
-            for reply in map(Reply._make, message.replies):
-                self._reply(call, reply, blobs, now)
-            if message.raised:
-                error = ServingError(*message.raised)
-                self.owner.call_raised(self._release_all(call), error, call.size > 1)
-        if returned:
+        for reply in map(Reply._make, message.replies):
+            self._reply(call, reply, blobs, now)
+        self.owner.count_answers(now)
+        if message.raised:
+            error = ServingError(*message.raised)
+            self.owner.call_raised(self._release_all(call), error, len(call.tasks) > 1)
+        if message.returned:
             self.owner.call_returned(call, seconds)
 
     def _reply(self, call: RunningCall, reply: Reply, blobs: list[Any], now: float) -> None:
-        if (task := self._tasks.get(reply.ticket)) is None:
+        if (task := call.task_with(reply.ticket)) is None:
             return
         if reply.final:
-            self._release(reply.ticket)
+            self._release(task)
         else:
             call.heard = now
             task.unread += 1
@@ -237,30 +239,18 @@ class Instance:
         response.output_parameters = reply.output_parameters
         task.respond(response)
 
-    def _cut(self, call: RunningCall, outputs: Tensors, seconds: float) -> None:
-        """The worker has checked that each output has a row for each row of the call."""
-        self.has_answered, stop = True, 0
-        self._calls.pop(call.id, None)
-        for ticket, rows in enumerate(call.rows, call.id):
-            start, stop = stop, stop + rows
-            if task := self._tasks.pop(ticket, None):
-                task.call, own = None, {}
-                for name in task.request.outputs or outputs:
-                    own[name] = outputs[name][start:stop] if call.size > 1 else outputs[name]
-                task.respond(InferResponse(own, {}, {}, True, seconds))
-
-    def _release(self, ticket: int) -> Task | None:
-        task = self._tasks.pop(ticket, None)
-        if task is not None and task.call is not None:
-            call, task.call = task.call, None
-            call.open -= 1
-            if not call.open:
-                self._forget_if_over(call)
-        return task
+    def _release(self, task: Task) -> None:
+        call, task.call = task.call, None
+        assert call is not None
+        call.open -= 1
+        if not call.open:
+            self._forget_if_over(call)
 
     def _release_all(self, call: RunningCall) -> list[Task]:
-        released = map(self._release, range(call.id, call.id + call.size))
-        return [task for task in released if task is not None]
+        tasks = [task for task in call.tasks if task.call is call]
+        for task in tasks:
+            self._release(task)
+        return tasks
 
     def _forget_if_over(self, call: RunningCall) -> None:
         if call.returned and not call.open:
@@ -305,6 +295,18 @@ class Instance:
         if not call.returned and self._host.can_be_killed:
             self._accepting = False
             self._host.kill()
+
+
+def _cut(call: RunningCall, outputs: Tensors, seconds: float) -> None:
+    """The worker has checked that each output has a row for each row of the call."""
+    stop, is_alone = 0, len(call.tasks) == 1
+    for task in call.tasks:
+        start, stop = stop, stop + task.rows
+        if task.call is call:
+            task.call, own = None, {}
+            for name in task.request.form.outputs or outputs:
+                own[name] = outputs[name] if is_alone else outputs[name][start:stop]
+            task.respond(InferResponse(own, {}, {}, True, seconds))
 
 
 async def _first_of(*futures: "asyncio.Future[Any]") -> None:

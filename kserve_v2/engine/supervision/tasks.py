@@ -29,13 +29,13 @@ class CallHolder(Protocol):
 class Task(ABC):
     """A request, or some rows of one, as an instance runs it."""
 
-    __slots__ = ("call", "inputs", "request", "rows", "sequence_slot", "ticket", "unread")
     request: InferRequest
     inputs: Tensors
     rows: int  # 0 if the model is not batched
     sequence_slot: tuple[int, int] | None  # its sequence's slot and serial number
     call: "RunningCall | None"
     ticket: int
+    resent: bool  # to another worker, after one died without reading it
     unread: int  # a stream's replies that its reader has yet to take
 
     @abstractmethod
@@ -50,12 +50,16 @@ class Owner(Protocol):
 
     def instances_changed(self) -> None: ...
     def fail_waiting(self, error: ServingError) -> None: ...
+    def count_answers(self, now: float) -> None: ...
+
     def call_returned(self, call: "RunningCall", seconds: float) -> None: ...
     def call_raised(self, tasks: list[Any], error: ServingError, merged: bool) -> None: ...
     def call_never_started(self, tasks: list[Any], error: ServingError) -> None: ...
 
 
 class RunningCall:
+    """A task belongs to it until the task's `call` is something else."""
+
     __slots__ = (
         "heard",
         "id",
@@ -64,28 +68,37 @@ class RunningCall:
         "overdue",
         "returned",
         "rows",
-        "size",
         "started",
+        "tasks",
     )
 
-    def __init__(self, instance: CallHolder, call_id: int, size: int) -> None:
+    def __init__(self, instance: CallHolder, call_id: int, tasks: Sequence[Task]) -> None:
         self.instance = instance
-        self.id = call_id
-        self.size = self.open = size
-        self.rows: list[int] = []  # of each task
+        self.id, self.tasks, self.open = call_id, tasks, len(tasks)
         self.started = self.heard = monotonic()
         self.returned = self.overdue = False
+        rows = 0
+        for ticket, task in enumerate(tasks, call_id):
+            task.call, task.ticket = self, ticket
+            rows += task.rows
+        self.rows = rows  # 0 if the model is not batched
 
+    def task_with(self, ticket: int) -> Task | None:
+        index = ticket - self.id
+        is_ours = 0 <= index < len(self.tasks) and self.tasks[index].call is self
+        return self.tasks[index] if is_ours else None
 
-def pack_tasks(call: int, tasks: Sequence[Task], join: bool, blobs: list[Array]) -> Run:
-    first = tasks[0]
-    inputs, rows, wanted = [first.inputs], first.rows, first.request.outputs
-    if len(tasks) > 1:
-        inputs = [task.inputs for task in tasks]
-        if join:
-            inputs = [{name: np.concatenate([each[name] for each in inputs]) for name in inputs[0]}]
-        rows, wanted = sum(task.rows for task in tasks), wanted_outputs([t.request for t in tasks])
-    packed = [pack(each, blobs) for each in inputs]
-    return Run(
-        call, len(tasks), rows, packed, first.request.parameters, wanted, pack_callers(tasks)
-    )
+    def message(self, join: bool, blobs: list[Array]) -> Run:
+        tasks = self.tasks
+        form, first = tasks[0].request.form, tasks[0].inputs
+        if len(tasks) == 1:
+            inputs, wanted = [pack(first, blobs)], form.outputs
+        else:
+            wanted = wanted_outputs([task.request.form for task in tasks])
+            if join:
+                joined = {name: np.concatenate([t.inputs[name] for t in tasks]) for name in first}
+                inputs = [pack(joined, blobs)]
+            else:
+                inputs = [pack(task.inputs, blobs) for task in tasks]
+        callers = pack_callers(tasks)
+        return Run(self.id, len(tasks), self.rows, inputs, form.parameters, wanted, callers)

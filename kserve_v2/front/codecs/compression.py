@@ -1,6 +1,7 @@
-"""gzip and deflate, for whole bodies."""
+"""gzip and deflate."""
 
 import zlib
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from kserve_v2.protocol.errors import InvalidRequest, TooLarge, quoted
@@ -49,8 +50,13 @@ def choose_coding(accept_encoding: bytes, size: int) -> bytes | None:
     return accepted if named == 1 or size >= _WORTH_COMPRESSING else None
 
 
-def compress(body: bytes, coding: bytes) -> bytes:
-    return zlib.compress(body, level=1, wbits=_WINDOW_BITS[coding])
+def compress(pieces: Iterable[bytes | memoryview], coding: bytes) -> Iterator[bytes]:
+    """Each step takes little time, and may give nothing."""
+    stream = zlib.compressobj(level=1, wbits=_WINDOW_BITS[coding])
+    for piece in pieces:
+        for start in range(0, len(piece), 4 * _STEP):
+            yield stream.compress(memoryview(piece)[start : start + 4 * _STEP])
+    yield stream.flush()
 
 
 @lru_cache(64)

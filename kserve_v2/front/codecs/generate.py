@@ -1,44 +1,58 @@
-"""The generate extension's flat bodies: a key for each tensor."""
+"""The generate extension, whose flat bodies have a key for each tensor."""
 
 import math
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-import orjson
-
-from kserve_v2.front.codecs.json_data import from_json, nesting_of, respell, to_json
+from kserve_v2.front.codecs.codec import JSON, Encode, Encoded
+from kserve_v2.front.codecs.json_data import from_json, nesting_of
+from kserve_v2.front.codecs.json_text import parse_optional_object
+from kserve_v2.front.codecs.json_writer import flat, write_json
 from kserve_v2.front.codecs.plain_inputs import from_columns
-from kserve_v2.front.codecs.v2_requests import read_parameters
-from kserve_v2.protocol.dialect import Dialect
+from kserve_v2.front.codecs.v2_requests import decode_document, read_parameters
 from kserve_v2.protocol.errors import InvalidRequest, quoted
-from kserve_v2.protocol.messages import InferRequest, InferResponse
-from kserve_v2.protocol.specs import Signature, TensorSpec
+from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
+from kserve_v2.protocol.specs import TensorSpec
+from kserve_v2.protocol.target import Target
 from kserve_v2.protocol.tensors import bad_input
 
 
-def decode_flat(document: dict[str, Any], signature: Signature, batched: bool) -> InferRequest:
-    request = InferRequest("", {}, {}, (), {}, {}, [])
-    others = {}
+def decode_generate(
+    body: bytes, headers: Mapping[bytes, bytes], target: Target
+) -> tuple[InferRequest, Encode]:
+    """A body that is shaped for `infer` gets replies of that shape."""
+    document = parse_optional_object(body)
+    tensors = document.get("inputs")
+    if type(tensors) is list and tensors and type(tensors[0]) is dict:
+        return decode_document(document, None, target, only_json=True)
+    return _decode_flat(document, target), partial(_encode_flat, target.dialect.non_finite)
+
+
+def _decode_flat(document: dict[str, Any], target: Target) -> InferRequest:
+    signature, batched = target.signature, target.batched
+    inputs: Tensors = {}
+    id, others = "", {}
     for key, value in document.items():
         if spec := signature.inputs_by_name.get(key):
             if spec.json or spec.untyped:
-                request.inputs |= from_columns({key: value}, signature, loosely=True)
+                inputs |= from_columns({key: value}, signature, loosely=True)
             elif value is not None:
-                shape = _shape_of(spec, value, batched)
-                request.inputs[key] = from_json(key, spec.datatype, shape, value)
+                inputs[key] = from_json(key, spec.datatype, _shape_of(spec, value, batched), value)
         elif key == "id":
             if not isinstance(value, str | None):
                 raise InvalidRequest(f'"id" must be a string, got {quoted(value)}')
-            request.id = value or ""
+            id = value or ""
         elif key != "parameters":
             others[key] = value
-    request.parameters = read_parameters({"parameters": others}, "the request")
+    parameters = read_parameters({"parameters": others}, "the request")
     for key, value in read_parameters(document, "the request").items():
         if spec := signature.inputs_by_name.get(key):  # Triton reads these as it does the top.
-            request.inputs[key] = from_json(
-                key, spec.datatype, _shape_of(spec, value, batched), value
-            )
+            inputs[key] = from_json(key, spec.datatype, _shape_of(spec, value, batched), value)
         else:
-            request.parameters[key] = value
+            parameters[key] = value
+    request = target.request(inputs, parameters)
+    request.id = id
     return request
 
 
@@ -60,10 +74,10 @@ def _shape_of(spec: TensorSpec, value: Any, batched: bool) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def encode_flat(response: InferResponse, dialect: Dialect) -> bytes:
+def _encode_flat(spelling: str, response: InferResponse) -> Encoded:
     document: dict[str, Any] = response.parameters | ({"id": response.id} if response.id else {})
     document |= {"model_name": response.model_name, "model_version": response.model_version}
     for name, array in (response.outputs or {}).items():
-        data = respell(to_json(name, array), dialect.non_finite)
-        document[name] = data[0] if len(data) == 1 else data
-    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+        data = flat(name, array)
+        document[name] = data[0] if array.size == 1 else data
+    return 200, JSON, write_json(document, spelling)

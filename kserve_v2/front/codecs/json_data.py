@@ -1,4 +1,4 @@
-"""A tensor's `data` in JSON, to and from numpy, with no value changed on the way."""
+"""A tensor's `data` in JSON, as a numpy array, with no value changed on the way."""
 
 import math
 import struct
@@ -8,7 +8,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import orjson
 
 from kserve_v2.front.codecs.json_numbers import LongArray, plain_numbers
 from kserve_v2.front.codecs.json_text import parse_value
@@ -30,16 +29,9 @@ _STRUCT_CODE = {
     Datatype.FP32: "f",
     Datatype.FP64: "d",
 }
+NOT_PLAIN = (struct.error, OverflowError, TypeError)
 _FLOAT_WORDS = {None: math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _LARGEST_EXACT_FLOAT = (1 << 53) - 1
-# JSON readers go by way of FP64, which takes this FP32's shortest digits to its neighbour.
-MISREAD_FP32 = b"7.038531e-26"
-_MISREAD_VALUE = np.uint32(0x15AE43FD).view(np.float32)
-_NON_FINITE: dict[str, tuple[Any, Any, Any]] = {
-    "strict": (None, "Infinity", "-Infinity"),
-    "tokens": (orjson.Fragment("NaN"), orjson.Fragment("Infinity"), orjson.Fragment("-Infinity")),
-    "null": (None, None, None),
-}
 
 
 def from_json(
@@ -69,6 +61,15 @@ def from_json(
 @lru_cache(256)
 def _packer(count: int, code: str) -> Callable[..., bytes]:
     return struct.Struct(f"<{count}{code}").pack
+
+
+def packer_for(datatype: Datatype, shape: tuple[int, ...]) -> Callable[..., bytes] | None:
+    """Takes a small tensor's values as arguments, and gives its bytes.
+
+    It raises one of `NOT_PLAIN` unless their count is right and the datatype holds each.
+    """
+    code, count = _STRUCT_CODE.get(datatype), math.prod(shape)
+    return _packer(count, code) if code and 0 < count < 1 << 16 else None
 
 
 def _from_long(name: str, datatype: Datatype, shape: tuple[int, ...], data: LongArray) -> Array:
@@ -165,37 +166,3 @@ def _whole_numbers(name: str, datatype: Datatype, data: list[Any], first: int) -
         if type(value) not in (int, bool) or not low <= value <= high:
             raise _bad_element(name, first + index, value, wanted)
     return np.array(data, datatype.dtype)
-
-
-def to_json(name: str, array: Array) -> Any:
-    """Flat data for orjson, which writes NaN and infinity as null."""
-    flat = array.ravel()
-    dtype = flat.dtype
-    if dtype.hasobject:
-        try:
-            return list(map(bytes.decode, flat.tolist()))
-        except UnicodeDecodeError:
-            raise InvalidRequest(
-                f"output {quoted(name)}: it is not UTF-8, so JSON cannot carry it; ask for it "
-                'with the parameter "binary_data": true, or use gRPC'
-            ) from None
-    if dtype.itemsize == 2 and dtype.kind not in "iu":
-        return flat.astype(np.float32)
-    return flat
-
-
-def respell(data: Any, spelling: str) -> Any:
-    """What `to_json` gave, with NaN and infinity in a dialect's spelling, and none misread."""
-    if not isinstance(data, np.ndarray) or data.dtype.kind != "f":
-        return data
-    awkward = ~np.isfinite(data)
-    if data.dtype == np.float32:
-        awkward |= np.abs(data) == _MISREAD_VALUE
-    if not awkward.any():
-        return data
-    nan, plus, minus = _NON_FINITE[spelling]
-    values, words = list(data), {math.inf: plus, -math.inf: minus}
-    for index in np.flatnonzero(awkward):
-        value = float(data[index])
-        values[index] = nan if math.isnan(value) else words.get(value, value)
-    return values

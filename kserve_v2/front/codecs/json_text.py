@@ -15,10 +15,18 @@ MAX_VALUES, MAX_CONTAINERS = 1 << 23, 1 << 20
 
 
 def parse_object(text: bytes | memoryview) -> dict[str, Any]:
-    document = parse_document(text)
+    try:
+        document = orjson.loads(text) if len(text) < MAX_CONTAINERS else parse_document(text)
+    except orjson.JSONDecodeError:
+        document = parse_document(text)
     if type(document) is not dict:
         raise InvalidRequest("the body must be a JSON object")
     return document
+
+
+def parse_optional_object(body: bytes) -> dict[str, Any]:
+    """An empty body is an empty object."""
+    return {} if not body or body.isspace() else parse_object(body)
 
 
 def parse_document(text: bytes | memoryview) -> Any:

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
-from kserve_v2.protocol.checks import form_of, remember
 from kserve_v2.protocol.datatypes import BY_DTYPE, Array, Datatype, narrow_integers, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
 from kserve_v2.protocol.messages import (
@@ -18,16 +17,18 @@ from kserve_v2.protocol.messages import (
     InferRequest,
     InferResponse,
     Parameters,
+    TensorTypes,
+    types_of,
 )
 from kserve_v2.protocol.protobuf import INFERENCE, message_classes
+from kserve_v2.protocol.target import FormTable, Target
 from kserve_v2.protocol.tensors import (
     MAX_TENSORS,
+    Declarations,
     bad_input,
-    check_declaration,
+    data_beside_region,
     from_raw,
-    leave_in_shared_memory,
-    settle_shape,
-    to_raw,
+    raw_view,
     too_many_tensors,
     wrong_count,
 )
@@ -37,7 +38,6 @@ ModelInferRequest, ModelInferResponse = message_classes(INFERENCE, "ModelInfer")
 _PACKED_KEY = {Datatype.FP32: b"\x32", Datatype.FP64: b"\x3a"}
 _RAW_KEY = 7 << 3 | 2
 _RAW_OUTPUT_KEY = bytes([6 << 3 | 2])
-_WORTH_A_VIEW = 1 << 14
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 _MOST_FIELDS = 4 * MAX_TENSORS
 _WIRE_DTYPE = {
@@ -47,7 +47,7 @@ _WIRE_DTYPE = {
     "uint_contents": np.uint32,
     "uint64_contents": np.uint64,
 }
-_declarations: dict[Form, bytes] = {}  # a reply's `outputs` field
+_declarations = FormTable()  # a reply's `outputs` field
 
 
 def split_raw(payload: bytes) -> tuple[bytes, list[memoryview]]:
@@ -89,55 +89,86 @@ def _malformed() -> InvalidRequest:
     return InvalidRequest("the message is not a valid ModelInferRequest")
 
 
+class _Known(NamedTuple):
+    """What a message says once its values and its id have been taken out."""
+
+    form: Form
+    inputs: list[tuple[int, str, Datatype, tuple[int, ...]]]  # by place; not those in shared memory
+
+
 def decode_request(
-    message: Any, loose_shapes: bool = False, raw: Sequence[bytes | memoryview] = ()
+    message: Any, target: Target, raw: Sequence[bytes | memoryview] = ()
 ) -> tuple[InferRequest, bool]:
-    """The request, and whether its tensors were typed. `raw` is from `split_raw`."""
-    request = InferRequest(message.id, read_parameters(message.parameters), {}, (), {}, {}, [])
-    request.parameters.pop("binary_data_output", None)
-    entries, raw, inputs = message.inputs, raw or message.raw_input_contents, request.inputs
-    if len(entries) > MAX_TENSORS:
-        raise too_many_tensors()
-    taken = 0  # of the raw entries; an input in shared memory has none
-    for entry in entries:
-        name = entry.name
-        given = entry.shape[:]
-        if loose_shapes and not raw and REGION not in entry.parameters:
-            count = sum(len(values) for _, values in entry.contents.ListFields())
-            given = settle_shape(request, name, entry.datatype, given, count)
-        datatype, shape = check_declaration(name, entry.datatype, given, request)
-        if entry.parameters:
-            _keep_parameters(request.input_parameters, entry, "binary_data_size")
-            if REGION in request.input_parameters.get(name, ()):
-                leave_in_shared_memory(
-                    request, name, datatype, shape, bool(entry.contents.ListFields())
-                )
-                continue
-        if not raw:
-            inputs[name] = _from_typed(name, datatype, shape, entry.contents)
-            continue
-        if entry.HasField("contents") or taken == len(raw):
-            _refuse_mixture(entries)
-        if taken < len(raw):
-            inputs[name] = from_raw(name, datatype, shape, raw[taken])
-        taken += 1
-    if taken != len(raw):
+    """The request, and whether its tensors were typed. `raw` is from `split_raw`.
+
+    It takes the message apart.
+    """
+    id, raw = message.id, raw or message.raw_input_contents[:]
+    if id:
+        message.ClearField("id")
+    if not raw:
+        return _decode_typed(message, id, target)
+    message.ClearField("raw_input_contents")
+    if (known := target.grpc_forms.get(key := message.SerializeToString())) is None:
+        known = _read_form(message, target, None)
+        for entry in message.inputs:
+            if entry.contents.ListFields():
+                fault = "it has contents as well as raw_input_contents; send one"
+                raise bad_input(entry.name, fault)
+        target.grpc_forms.remember(key, known, len(key))
+    form, declared = known
+    if len(raw) != len(declared):
         raise InvalidRequest(
-            f"raw_input_contents has {len(raw)} entries for {taken} inputs; send one each"
+            f"raw_input_contents has {len(raw)} entries for {len(declared)} inputs; send one each"
         )
-    if outputs := message.outputs:
-        if len(outputs) > MAX_TENSORS:
-            raise too_many_tensors()
-        request.outputs = tuple({entry.name: None for entry in outputs})
-        for entry in outputs:
-            _keep_parameters(request.output_parameters, entry, "binary_data")
-    return request, bool(inputs) and not raw and not request.in_shared_memory
+    inputs = {}
+    for index, (_, name, datatype, shape) in enumerate(declared):
+        inputs[name] = from_raw(name, datatype, shape, raw[index])
+    return InferRequest(form, inputs, id), False
 
 
-def _refuse_mixture(entries: Any) -> None:
+def _decode_typed(message: Any, id: str, target: Target) -> tuple[InferRequest, bool]:
+    if len(entries := message.inputs) > MAX_TENSORS:
+        raise too_many_tensors()
+    contents, counts = [], []
     for entry in entries:
-        if entry.contents.ListFields():
-            raise bad_input(entry.name, "it has contents as well as raw_input_contents; send one")
+        contents.append(fields := (entry.contents, entry.contents.ListFields()))
+        counts.append(sum(len(values) for _, values in fields[1]))
+        entry.ClearField("contents")
+    spelled = message.SerializeToString()
+    if (known := target.grpc_forms.get(key := (spelled, *counts))) is None:
+        known = _read_form(message, target, counts)
+        target.grpc_forms.remember(key, known, len(spelled))
+    inputs = {
+        name: _from_typed(name, datatype, shape, *contents[place])
+        for place, name, datatype, shape in known.inputs
+    }
+    return InferRequest(known.form, inputs, id), 0 < len(inputs) == len(entries)
+
+
+def _read_form(message: Any, target: Target, counts: list[int] | None) -> _Known:
+    """`counts` are those of each input's typed values."""
+    if max(len(message.inputs), len(message.outputs)) > MAX_TENSORS:
+        raise too_many_tensors()
+    declared, inputs = Declarations(), []
+    for place, entry in enumerate(message.inputs):
+        name, count = entry.name, counts[place] if counts else None
+        is_loose = target.dialect.loose_shapes and REGION not in entry.parameters
+        given = entry.datatype, entry.shape[:], count if is_loose else None
+        datatype, shape = declared.add(name, *given)
+        _keep_parameters(declared.parameters, entry, "binary_data_size")
+        if REGION not in declared.parameters.get(name, ()):
+            inputs.append((place, name, datatype, shape))
+        elif count or entry.contents.ListFields():
+            raise data_beside_region(name)
+    parameters = read_parameters(message.parameters)
+    parameters.pop("binary_data_output", None)
+    of_outputs: dict[str, Parameters] = {}
+    for entry in message.outputs:
+        _keep_parameters(of_outputs, entry, "binary_data")
+    outputs = tuple({entry.name: None for entry in message.outputs})
+    form = Form(declared.inputs, parameters, outputs, declared.parameters, of_outputs)
+    return _Known(target.shared(form), inputs)
 
 
 def _keep_parameters(kept: dict[str, Parameters], entry: Any, rest_only: str) -> None:
@@ -159,11 +190,13 @@ def read_parameters(given: Any) -> Parameters:
     return parameters
 
 
-def _from_typed(name: str, datatype: Datatype, shape: tuple[int, ...], contents: Any) -> Array:
+def _from_typed(
+    name: str, datatype: Datatype, shape: tuple[int, ...], contents: Any, fields: Any
+) -> Array:
     field, count = datatype.grpc_field, math.prod(shape)
     if field is None and count:
         raise bad_input(name, f"{datatype} has no typed form; send it in raw_input_contents")
-    for used, _ in contents.ListFields():
+    for used, _ in fields:
         if used.name != field:
             place = field or "raw_input_contents"
             raise bad_input(name, f"{datatype} values belong in {place}, not in {used.name}")
@@ -201,13 +234,13 @@ def serialize_response(response: InferResponse, typed: bool) -> bytes:
         contents = _encode_all_but_raw(response, typed, message := ModelInferResponse())
         pieces = [message.SerializeToString()]
     else:  # Messages merge when joined, so the parts that repeat are built once.
-        form = form_of(response.outputs)
+        form = types_of(response.outputs)
         pieces = [
             _model_fields(response.model_name, response.model_version),
             ModelInferResponse(id=response.id).SerializeToString() if response.id else b"",
             _declarations.get(form) or _declare(form),
         ]
-        contents = list(map(_raw_of, response.outputs.values()))
+        contents = list(map(raw_view, response.outputs.values()))
     for raw in contents:
         pieces += _raw_output_head(len(raw)), raw
     return b"".join(pieces)
@@ -218,22 +251,16 @@ def _model_fields(name: str, version: str) -> bytes:
     return bytes(ModelInferResponse(model_name=name, model_version=version).SerializeToString())
 
 
-def _declare(form: Form) -> bytes:
+def _declare(form: TensorTypes) -> bytes:
     entries = [{"name": n, "datatype": BY_DTYPE[dtype], "shape": shape} for n, dtype, shape in form]
     encoded = bytes(ModelInferResponse(outputs=entries).SerializeToString())
-    remember(_declarations, form, encoded)
+    _declarations.remember(form, encoded, len(encoded))
     return encoded
 
 
 @lru_cache(256)
 def _raw_output_head(size: int) -> bytes:
     return _RAW_OUTPUT_KEY + _varint(size)
-
-
-def _raw_of(array: Array) -> bytes | memoryview:
-    if array.nbytes > _WORTH_A_VIEW and not array.dtype.hasobject:
-        return array.ravel().view(np.uint8).data
-    return to_raw(array)
 
 
 def _encode_all_but_raw(
@@ -259,7 +286,7 @@ def _encode_all_but_raw(
                 raw += () if typed else (b"",)
                 continue
         if not typed:
-            raw.append(_raw_of(array))
+            raw.append(raw_view(array))
         elif datatype in _PACKED_KEY:
             head = _PACKED_KEY[datatype] + _varint(array.nbytes)
             entry.contents.MergeFromString(head + array.tobytes())

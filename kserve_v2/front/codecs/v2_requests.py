@@ -1,49 +1,65 @@
 """An inference request's body, in JSON or with binary tensors, as an InferRequest."""
 
+import marshal
 import math
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
-from kserve_v2.front.codecs.json_data import from_json, nesting_of
+import numpy as np
+
+from kserve_v2.front.codecs.codec import Encode
+from kserve_v2.front.codecs.json_data import NOT_PLAIN, from_json, nesting_of, packer_for
 from kserve_v2.front.codecs.json_numbers import LONG_BYTES, parse_request
 from kserve_v2.front.codecs.json_text import parse_object
-from kserve_v2.protocol.datatypes import Datatype, object_array
-from kserve_v2.protocol.dialect import Dialect
+from kserve_v2.front.codecs.v2_responses import BinaryOutputs, encode_response
+from kserve_v2.protocol.datatypes import Array, Datatype, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
-from kserve_v2.protocol.messages import REGION, InferRequest, Parameters, Tensors
+from kserve_v2.protocol.messages import REGION, Form, InferRequest, Parameters, Tensors
 from kserve_v2.protocol.specs import Signature
+from kserve_v2.protocol.target import Target
 from kserve_v2.protocol.tensors import (
     MAX_TENSORS,
+    Declarations,
     bad_input,
-    check_declaration,
+    data_beside_region,
     from_raw,
-    leave_in_shared_memory,
-    settle_shape,
     too_many_tensors,
 )
 
 HEADER = "Inference-Header-Content-Length"
-# Whether each output goes back in binary, by name. The key None is for the rest.
-BinaryOutputs = dict[str | None, bool]
 _SCALARS = (str, bool, int, float)
 _MOST_NESTING = 32
-_OWN = Dialect()
+
+
+class _Input(NamedTuple):
+    name: str
+    datatype: Datatype
+    shape: tuple[int, ...]
+    pack: Callable[..., bytes] | None  # for values in JSON
+    binary_size: int | None
+    in_shared_memory: bool
+
+
+class _Known(NamedTuple):
+    """What a document says once its values and its id have been taken out."""
+
+    form: Form
+    inputs: list[_Input]
+    encode: Encode
 
 
 def decode_request(
-    body: bytes,
-    header_length: bytes | None,
-    signature: Signature,
-    batched: bool,
-    dialect: Dialect = _OWN,
-) -> tuple[InferRequest, BinaryOutputs]:
-    if header_length is None:
+    body: bytes, headers: Mapping[bytes, bytes], target: Target
+) -> tuple[InferRequest, Encode]:
+    if (header_length := headers.get(b"inference-header-content-length")) is None:
         try:
             document = parse_object(body) if len(body) < LONG_BYTES else parse_request(body)
         except InvalidRequest as error:
             if b"binary_data_size" not in body:
                 raise
             raise InvalidRequest(f"{error}; binary tensors need the header {HEADER}") from None
-        return decode_document(document, None, dialect)
+        return decode_document(document, None, target)
     digits = header_length.strip()
     if not digits.isdigit() or len(digits) > 20 or int(digits) > len(body):
         raise InvalidRequest(
@@ -52,103 +68,123 @@ def decode_request(
         )
     length = int(digits)
     if not length:
-        inputs = _bare_tensor(body, signature, batched)
-        return InferRequest("", {}, inputs, (), {}, {}, []), {None: True}
+        request = target.request(_bare_tensor(body, target.signature, target.batched))
+        return request, partial(encode_response, {None: True}, target.dialect.non_finite)
     view = memoryview(body)
     try:
         document = parse_object(view[:length])
     except InvalidRequest as error:
         raise InvalidRequest(f"{error} (in the {length} bytes that {HEADER} gives)") from None
-    return decode_document(document, view[length:], dialect)
+    return decode_document(document, view[length:], target)
 
 
 def decode_document(
-    document: dict[str, Any], binary: memoryview | None, dialect: Dialect
-) -> tuple[InferRequest, BinaryOutputs]:
-    request = InferRequest("", {}, {}, (), {}, {}, [])
-    binary_outputs: BinaryOutputs = {}
-    request.bytes_were_text = not binary
-    _read_inputs(request, document.get("inputs"), binary, dialect)
-    if len(document) == 1:
-        return request, binary_outputs
-    if (id := document.get("id")) is not None:
-        if type(id) is not str:
-            raise InvalidRequest(f'"id" must be a string, got {quoted(id)}')
-        request.id = id
-    request.parameters = read_parameters(document, "the request", dialect.free_parameters)
-    if "binary_data_output" in request.parameters:
-        binary_outputs[None] = _pop_flag(request.parameters, "binary_data_output")
-    if (outputs := document.get("outputs")) is not None:
-        _read_outputs(request, outputs, binary_outputs, dialect.free_parameters)
-    return request, binary_outputs
-
-
-def _read_inputs(
-    request: InferRequest, entries: Any, binary: memoryview | None, dialect: Dialect
-) -> None:
+    document: dict[str, Any], binary: memoryview | None, target: Target, only_json: bool = False
+) -> tuple[InferRequest, Encode]:
+    """It takes the document apart. `only_json` is for routes whose replies cannot be binary."""
+    id, entries = document.pop("id", None), document.get("inputs")
+    values: list[Any] = []
     if type(entries) is not list:
         raise InvalidRequest('"inputs" must be a list of {"name", "datatype", "shape", "data"}')
     if len(entries) > MAX_TENSORS:
         raise too_many_tensors()
-    inputs = request.inputs
     for entry in entries:
-        name = _name_of(entry, "inputs")
-        data, size, given = entry.get("data"), None, entry.get("shape")
-        if dialect.loose_shapes and data is not None:
-            count = math.prod(nesting_of(data))
-            given = settle_shape(request, name, entry.get("datatype"), given, count)
-        datatype, shape = check_declaration(name, entry.get("datatype"), given, request)
-        if "parameters" in entry:
-            parameters = read_parameters(entry, f"input {quoted(name)}", dialect.free_parameters)
-            size = parameters.pop("binary_data_size", None)
-            if parameters:
-                request.input_parameters.setdefault(name, {}).update(parameters)
-            if REGION in parameters:
-                leave_in_shared_memory(
-                    request, name, datatype, shape, data is not None or bool(size)
-                )
+        values.append(entry.pop("data", None) if type(entry) is dict else None)
+    counts = None
+    if target.dialect.loose_shapes:
+        counts = [None if data is None else math.prod(nesting_of(data)) for data in values]
+    # marshal tells 1 from 1.0 and from true, as equality would not.
+    key = marshal.dumps((document, counts, only_json), 2)
+    if (known := target.json_forms.get(key)) is None:
+        known = _read_form(document, counts, target, only_json)
+        target.json_forms.remember(key, known, len(key))
+    form, declared, encode = known
+    request = InferRequest(form, inputs := {}, id or "", not binary)
+    if id is not None and type(id) is not str:
+        raise InvalidRequest(f'"id" must be a string, got {quoted(id)}')
+    for index, data in enumerate(values):
+        name, datatype, shape, pack, size, in_shared_memory = declared[index]
+        if pack:
+            try:
+                inputs[name] = np.ndarray(shape, datatype.dtype, pack(*data))
                 continue
-        if size is None:
-            if data is None:
-                raise bad_input(name, 'it has no "data", and no "binary_data_size" parameter')
+            except NOT_PLAIN:
+                pass
+        if in_shared_memory:
+            if data is not None or size:
+                raise data_beside_region(name)
+        elif size is not None:
+            inputs[name] = _from_binary(declared[index], size, data, binary)
+            binary = binary and binary[size:]
+        elif data is None:
+            raise bad_input(name, 'it has no "data", and no "binary_data_size" parameter')
+        else:
             inputs[name] = from_json(name, datatype, shape, data)
-            continue
-        if data is not None:
-            raise bad_input(name, 'it has both "data" and "binary_data_size"; send one')
-        if type(size) is not int or size < 0:
-            raise bad_input(name, f"binary_data_size must be a count of bytes, got {quoted(size)}")
-        if binary is None:
-            if size:
-                raise bad_input(name, f"binary_data_size needs the header {HEADER}")
-            binary = memoryview(b"")
-        if size > len(binary):
-            raise bad_input(name, f"binary_data_size is {size}, but {len(binary)} bytes are left")
-        inputs[name] = from_raw(name, datatype, shape, binary[:size])
-        binary = binary[size:]
     if binary:
         raise InvalidRequest(
             f"{len(binary)} bytes are left over after the last input; "
             f"check each binary_data_size, and {HEADER}"
         )
+    return request, encode
+
+
+def _from_binary(declared: _Input, size: int, data: Any, binary: memoryview | None) -> Array:
+    name = declared.name
+    if data is not None:
+        raise bad_input(name, 'it has both "data" and "binary_data_size"; send one')
+    if binary is None:
+        if size:
+            raise bad_input(name, f"binary_data_size needs the header {HEADER}")
+        binary = memoryview(b"")
+    if size > len(binary):
+        raise bad_input(name, f"binary_data_size is {size}, but {len(binary)} bytes are left")
+    return from_raw(name, declared.datatype, declared.shape, binary[:size])
+
+
+def _read_form(
+    document: dict[str, Any], counts: list[int | None] | None, target: Target, only_json: bool
+) -> _Known:
+    declared, inputs, nested = Declarations(), [], target.dialect.free_parameters
+    for index, entry in enumerate(document["inputs"]):
+        name, count = _name_of(entry, "inputs"), counts[index] if counts else None
+        datatype, shape = declared.add(name, entry.get("datatype"), entry.get("shape"), count)
+        parameters = read_parameters(entry, f"input {quoted(name)}", nested)
+        size = parameters.pop("binary_data_size", None)
+        if size is not None and (type(size) is not int or size < 0):
+            raise bad_input(name, f"binary_data_size must be a count of bytes, got {quoted(size)}")
+        if parameters:
+            declared.parameters.setdefault(name, {}).update(parameters)
+        is_shared = REGION in parameters
+        pack = packer_for(datatype, shape) if size is None and not is_shared else None
+        inputs.append(_Input(name, datatype, shape, pack, size, is_shared))
+    parameters = read_parameters(document, "the request", nested)
+    binary_outputs: BinaryOutputs = {}
+    if "binary_data_output" in parameters:
+        binary_outputs[None] = _pop_flag(parameters, "binary_data_output")
+    outputs = _read_outputs(document.get("outputs"), binary_outputs, nested)
+    of_outputs = {name: each for name, each in outputs.items() if each}
+    form = Form(declared.inputs, parameters, tuple(outputs), declared.parameters, of_outputs)
+    encode = partial(
+        encode_response, {} if only_json else binary_outputs, target.dialect.non_finite
+    )
+    return _Known(target.shared(form), inputs, encode)
 
 
 def _read_outputs(
-    request: InferRequest, entries: Any, binary_outputs: BinaryOutputs, nested: bool
-) -> None:
-    if type(entries) is not list:
+    entries: Any, binary_outputs: BinaryOutputs, nested: bool
+) -> dict[str, Parameters]:
+    if not isinstance(entries, list | None):
         raise InvalidRequest('"outputs" must be a list of {"name"}')
-    if len(entries) > MAX_TENSORS:
+    if len(entries or ()) > MAX_TENSORS:
         raise too_many_tensors()
-    names: dict[str, None] = {}
-    for entry in entries:
+    outputs: dict[str, Parameters] = {}
+    for entry in entries or ():
         name = _name_of(entry, "outputs")
-        names[name] = None
         parameters = read_parameters(entry, f"output {quoted(name)}", nested)
         if "binary_data" in parameters:
             binary_outputs[name] = _pop_flag(parameters, "binary_data")
-        if parameters:
-            request.output_parameters[name] = parameters
-    request.outputs = tuple(names)
+        outputs[name] = parameters or outputs.get(name, {})
+    return outputs
 
 
 def _name_of(entry: Any, field: str) -> str:

@@ -2,22 +2,20 @@
 
 from typing import Any
 
-import orjson
-
-from kserve_v2.front.codecs.json_data import MISREAD_FP32, respell, to_json
-from kserve_v2.front.codecs.v2_requests import BinaryOutputs
+from kserve_v2.front.codecs.codec import JSON, Encoded
+from kserve_v2.front.codecs.json_writer import flat, write_json
 from kserve_v2.protocol.datatypes import NAME_OF
-from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.messages import DECLARED_SHAPE, REGION, InferResponse
-from kserve_v2.protocol.tensors import to_raw
+from kserve_v2.protocol.tensors import raw_view
 
-_NUMPY = orjson.OPT_SERIALIZE_NUMPY
+# Whether each output goes back in binary, by name. The key None is for the rest.
+BinaryOutputs = dict[str | None, bool]
+_BINARY = b"content-type: application/octet-stream\r\ninference-header-content-length: %d\r\n"
 
 
 def encode_response(
-    response: InferResponse, binary_outputs: BinaryOutputs, dialect: Dialect
-) -> tuple[bytes, list[bytes]]:
-    """The JSON, and the binary tensors that follow it."""
+    binary_outputs: BinaryOutputs, spelling: str, response: InferResponse
+) -> Encoded:
     document: dict[str, Any] = {"model_name": response.model_name}
     if response.model_version:
         document["model_version"] = response.model_version
@@ -42,17 +40,14 @@ def encode_response(
             if parameters:
                 entry["parameters"] = parameters
         if binary_outputs and binary_outputs.get(name, binary_outputs.get(None)):
-            binary.append(to_raw(array))
+            binary.append(raw_view(array))
             entry["shape"] = array.shape
             size = {"binary_data_size": len(binary[-1])}
             entry["parameters"] = entry.get("parameters", {}) | size
         else:
-            entry["data"] = to_json(name, array)
-    text = orjson.dumps(document, option=_NUMPY)
-    # Cheaper than searching every tensor for values that are seldom there.
-    if text.find(b"null") >= 0 or text.find(MISREAD_FP32) >= 0:
-        for entry in entries:
-            if "data" in entry:
-                entry["data"] = respell(entry["data"], dialect.non_finite)
-        text = orjson.dumps(document, option=_NUMPY)
-    return text, binary
+            entry["data"] = flat(name, array)
+    text = write_json(document, spelling)
+    if not binary:
+        return 200, JSON, text
+    text = text if isinstance(text, bytes) else b"".join(text)  # Its length goes ahead of it.
+    return 200, _BINARY % len(text), [text, *binary]

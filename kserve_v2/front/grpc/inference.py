@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
 
-from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.service import Service
 from kserve_v2.front.codecs.v2_grpc import (
     ModelInferRequest,
@@ -17,6 +16,7 @@ from kserve_v2.front.codecs.v2_grpc import (
 from kserve_v2.front.grpc.engine import Rpc
 from kserve_v2.protocol.errors import InvalidRequest, ServingError
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse
+from kserve_v2.protocol.target import Target
 
 _WORTH_SPLITTING = 1 << 16
 
@@ -30,7 +30,7 @@ def parse(kind: Any, payload: bytes) -> Any:
 
 class GrpcCaller:
     can_stream = False
-    transport: Literal["http", "grpc"] = "grpc"
+    transport: Literal["http", "grpc", "model"] = "grpc"
 
     def __init__(self, payload: bytes, rpc: Rpc) -> None:
         self._size = len(payload)
@@ -40,12 +40,12 @@ class GrpcCaller:
         self.typed = False
         self._rpc = rpc
 
-    def decode(self, model: ServedModel) -> InferRequest:
-        request, typed = decode_request(self.message, model.dialect.loose_shapes, self._raw)
+    def decode(self, target: Target) -> InferRequest:
+        request, typed = decode_request(self.message, target, self._raw)
         self.message, self._raw = None, []  # The first may hold a second copy of the tensors.
         request.headers, request.deadline = self._rpc.headers, self._rpc.deadline
         request.wire_size = self._size
-        self.typed = typed and not model.dialect.always_raw
+        self.typed = typed and not target.dialect.always_raw
         return request
 
 

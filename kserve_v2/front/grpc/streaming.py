@@ -6,7 +6,6 @@ Triton wraps each reply, and MLServer sends it bare. Neither's clients can read 
 import asyncio
 from functools import partial
 
-from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.service import Service
 from kserve_v2.front.codecs.v2_grpc import ModelInferResponse, encode_response, read_parameters
 from kserve_v2.front.grpc.engine import Rpc
@@ -17,6 +16,7 @@ from kserve_v2.protocol.errors import InvalidRequest, ServingError, as_serving_e
 from kserve_v2.protocol.messages import InferRequest, InferResponse
 from kserve_v2.protocol.protobuf import INFERENCE, message_classes
 from kserve_v2.protocol.schedule import WANTS_END_MARK
+from kserve_v2.protocol.target import Target
 
 _, StreamResponse = message_classes(INFERENCE, "ModelStreamInfer")
 
@@ -31,17 +31,17 @@ class _StreamCaller(GrpcCaller):
         self.wants_end_mark = read_parameters(self.message.parameters).get(WANTS_END_MARK) is True
         self.model_streams = self.takes_the_rest = False
 
-    def decode(self, model: ServedModel) -> InferRequest:
-        request = super().decode(model)
-        request.streaming = model.signature.streams_on_request
-        self.model_streams = model.signature.streaming or request.streaming
+    def decode(self, target: Target) -> InferRequest:
+        request = super().decode(target)
+        request.streaming = target.signature.streams_on_request
+        self.model_streams = target.signature.streaming or request.streaming
         if self.takes_the_rest:
-            request.read_more = partial(self._read_more, model)
+            request.read_more = partial(self._read_more, target)
         return request
 
-    async def _read_more(self, model: ServedModel) -> InferRequest | None:
+    async def _read_more(self, target: Target) -> InferRequest | None:
         payload = await self._rpc.read()
-        return None if payload is None else GrpcCaller(payload, self._rpc).decode(model)
+        return None if payload is None else GrpcCaller(payload, self._rpc).decode(target)
 
     def on_response(self, response: InferResponse) -> None:
         self.events.put_nowait(response)

@@ -1,73 +1,34 @@
-"""The REST routes."""
+"""The REST routes that call no model, and the OpenAPI document of all."""
 
-import asyncio
-from collections.abc import Collection
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
-from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import ClientDisconnect
 
 from kserve_v2.engine.service import Service
 from kserve_v2.front.http import extension_routes, schemas
-from kserve_v2.front.http.exchange import Exchange, error_reply
-from kserve_v2.front.http.generate import add_generate_routes
-from kserve_v2.front.http.middleware import Admission, CountRoutes
-from kserve_v2.front.http.model_routes import ModelRoutes
-from kserve_v2.front.http.predictions import add_prediction_routes
-from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, readiness, reply_from
-from kserve_v2.front.http.v1 import add_v1_routes
+from kserve_v2.front.http.inference_routes import ROUTES
+from kserve_v2.front.http.model_routes import ModelRoutes, hand_to
+from kserve_v2.front.http.replies import error_reply
+from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, readiness
 from kserve_v2.observability.metrics_page import CONTENT_TYPE, metrics_page
-from kserve_v2.protocol.errors import ServingError, quoted
+from kserve_v2.protocol.errors import NotFound, ServingError, Unsupported, quoted
 from kserve_v2.protocol.version import __version__
 
+_V1_MODEL = "/v1/models/{name}"
+_EVENTS = {200: {"description": "An event for each reply", "content": {"text/event-stream": {}}}}
 
-def create_app(service: Service, open_paths: Collection[str] = ()) -> FastAPI:
-    """A GET of one of `open_paths` needs no key."""
+
+def create_app(service: Service) -> FastAPI:
     app = _bare_app(title="kserve-v2", version=__version__)
-    options = service.options
-    app.root_path = options.root_path.rstrip("/")
+    app.root_path = service.options.root_path.rstrip("/")
     app.router.default = ModelRoutes(service)
-    app.add_middleware(Admission, service, open_paths)
-    if options.cors is not None:
-        app.add_middleware(CORSMiddleware, **options.cors)
-    if service.route_metrics:
-        app.add_middleware(CountRoutes, service.route_metrics)
     routes = Routes(app)
     app.openapi = routes.document  # type: ignore[method-assign]
-
     _add_health(routes, service)
-
-    @routes.add("GET", "/v2", schemas.ServerMetadata)
-    async def server_metadata(request: Request) -> Response:
-        return json_reply(service.server_metadata())
-
-    @routes.add("GET", "/v2/models", schemas.ModelList)
-    async def list_models(request: Request) -> Response:
-        return json_reply({"models": service.catalog.names()})
-
-    extension_routes.add_model_routes(routes, service)
-
-    @routes.add("GET", MODEL, schemas.ModelMetadata)
-    async def model_metadata(request: Request) -> Response:
-        return json_reply(service.model_metadata(*model_of(request)))
-
-    @routes.add("GET", MODEL + "/ready", schemas.ModelReady)
-    async def model_ready(request: Request) -> Response:
-        """200 if the model can serve, and 503 if not."""
-        name, version = model_of(request)
-        ready = await service.is_model_ready(name, version)
-        return readiness(ready, f"model {quoted(name)}", name=name)
-
-    @routes.add("POST", MODEL + "/infer", schemas.InferenceResponse, schemas.InferenceRequest)
-    async def infer(request: Request) -> Response:
-        """Tensors may also be binary: see the header Inference-Header-Content-Length."""
-        return await _exchange(service, request)
-
-    add_generate_routes(routes, service)
-    add_v1_routes(routes, service)
-    add_prediction_routes(routes, service)
+    _add_models(routes, service)
+    _describe_inference(routes)
+    _add_other_protocols(routes, service)
     _add_metrics(app, service)
     extension_routes.add_repository_routes(routes, service)
     extension_routes.add_memory_routes(routes, service)
@@ -80,6 +41,68 @@ def create_metrics_app(service: Service) -> FastAPI:
     _add_metrics(app, service)
     _add_health(Routes(app), service)  # for probes that have no client certificate
     return app
+
+
+def _add_models(routes: Routes, service: Service) -> None:
+    @routes.add("GET", "/v2", schemas.ServerMetadata)
+    async def server_metadata(request: Request) -> Response:
+        return json_reply(service.server_metadata())
+
+    @routes.add("GET", "/v1/models", schemas.ModelList, name="list_models_v1")
+    @routes.add("GET", "/v2/models", schemas.ModelList)
+    async def list_models(request: Request) -> Response:
+        return json_reply({"models": service.catalog.names()})
+
+    extension_routes.add_model_routes(routes, service)
+
+    @routes.add("GET", MODEL, schemas.ModelMetadata)
+    async def model_metadata(request: Request) -> Response:
+        return json_reply(service.model_metadata(*model_of(request)))
+
+    @routes.add("GET", _V1_MODEL, schemas.ModelReady, name="model_ready_v1")
+    @routes.add("GET", _V1_MODEL + "/versions/{version}", schemas.ModelReady, name="model_ready_v1")
+    @routes.add("GET", MODEL + "/ready", schemas.ModelReady)
+    async def model_ready(request: Request) -> Response:
+        """200 if the model can serve, and 503 if not."""
+        name, version = model_of(request)
+        ready = await service.is_model_ready(name, version)
+        return readiness(ready, f"model {quoted(name)}", name=name)
+
+
+def _describe_inference(routes: Routes) -> None:
+    """For OpenAPI, and for a 405. The connection itself serves these routes."""
+
+    async def not_served(request: Request) -> Response:
+        raise NotFound(f"{quoted(request.scope['path'])}: a model's name cannot hold a slash")
+
+    for route in ROUTES:
+        facts: dict[str, Any] = {"name": route.name, "description": route.description}
+        facts["responses"] = _EVENTS if route.as_events else {}
+        for method in route.methods:
+            for path in route.paths:
+                routes.add(method, path, route.reply, route.body, False, **facts)(not_served)
+
+
+def _add_other_protocols(routes: Routes, service: Service) -> None:
+    """What clients of KServe's v1 protocol and of TorchServe also call."""
+
+    @routes.add("GET", "/", schemas.Alive)
+    async def alive(request: Request) -> Response:
+        return json_reply({"status": "alive"})
+
+    @routes.add("POST", _V1_MODEL + ":explain", include_in_schema=False)
+    async def explain(request: Request) -> Response:
+        raise Unsupported("this server does not explain; give the InferenceService an explainer")
+
+    @routes.add("GET", "/ping", schemas.Alive)
+    async def ping(request: Request) -> Response:
+        """200 if the server is ready, and 503 if not."""
+        for model in () if service.access else service.catalog:  # No key guards this route.
+            if ("GET", "/ping") in model.description.http_routes:
+                return hand_to(model, request.scope)
+        if await service.is_ready():
+            return json_reply({"status": "Healthy"})
+        return json_reply({"status": "Unhealthy", "error": "the server is not ready"}, 503)
 
 
 def _add_health(routes: Routes, service: Service) -> None:
@@ -106,7 +129,7 @@ def _add_metrics(app: FastAPI, service: Service) -> None:
 def _bare_app(**options: Any) -> FastAPI:
     # FastAPI's documentation pages load scripts from other hosts.
     app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False, **options)
-    for kind in (ServingError, HTTPException, ClientDisconnect, Exception):
+    for kind in (ServingError, HTTPException, Exception):
         app.add_exception_handler(kind, _on_error)
     return app
 
@@ -116,45 +139,8 @@ async def _on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         route, more = f"{request.method} {quoted(request.scope['path'])}", dict(error.headers or {})
         error = ServingError(f"{route}: {error.detail}", error.status_code)
-    elif isinstance(error, ClientDisconnect):
-        return Response(status_code=499)
-    elif not isinstance(error, ServingError):  # uvicorn logs it
+    elif not isinstance(error, ServingError):  # The site logs it.
         error = ServingError("internal error; the server's log has the details")
-    reply = reply_from(
-        *error_reply(error, request.scope["headers"], request.scope.get("request_id", ""))
-    )
-    reply.headers.update(more)
-    return reply
-
-
-async def _exchange(service: Service, request: Request) -> Response:
-    """The same exchange that the direct route runs, by way of ASGI."""
-    written: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
-    exchange = Exchange(
-        service,
-        *model_of(request),
-        request.scope["headers"],
-        request.scope["query_string"],
-        lambda *reply: written.set_result(reply_from(*reply)),
-    )
-
-    async def read_until_the_caller_leaves() -> None:
-        async for chunk in request.stream():
-            exchange.feed(chunk)
-        exchange.start()
-        await request.receive()
-
-    exchange.check_length()
-    if written.done():  # Reading would tell a caller who expects "100 Continue" to go ahead.
-        return written.result()
-    reading = asyncio.create_task(read_until_the_caller_leaves())
-    try:
-        outcomes: list[asyncio.Future[Any]] = [written, reading]
-        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
-        if not written.done():
-            reading.result()
-            raise ClientDisconnect
-        return written.result()
-    finally:
-        reading.cancel()
-        exchange.cancel()
+    status, lines, body = error_reply(error, request.scope["headers"])
+    more |= dict(line.split(": ", 1) for line in lines.decode().splitlines())
+    return Response(body, status, more)

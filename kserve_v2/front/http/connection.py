@@ -1,74 +1,77 @@
-"""The direct route for `infer`: uvicorn's own HTTP protocol, less the ASGI task.
-
-Every other request, and an `infer` that is pipelined behind another, goes to the FastAPI app.
-Only this module and `uvicorn_parts` know the inside of uvicorn's protocol.
-"""
+"""One HTTP/1.1 connection: it parses requests, gives each its turn, and times its caller."""
 
 import asyncio
 import math
-import re
 from collections import deque
-from functools import lru_cache
-from typing import Any, ClassVar
-from urllib.parse import unquote
+from typing import cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from kserve_v2.engine.access import KeyNeeded
-from kserve_v2.engine.service import SPELLING, Service
-from kserve_v2.front.http.exchange import Exchange, error_reply
-from kserve_v2.front.http.uvicorn_parts import BoundedFlow, DirectCycle, ReplyTransport
+from kserve_v2.engine.service import SPELLING
+from kserve_v2.front.http.call import HttpCall
+from kserve_v2.front.http.replies import error_reply
+from kserve_v2.front.http.site import Site
+from kserve_v2.front.http.writer import Writer
 from kserve_v2.protocol.errors import InvalidRequest, ServingError
 
 MAX_HEAD_BYTES = 1 << 16
-_INFER = re.compile(rb"/v2/models/([^/?#]+)(?:/versions/([^/?#]+))?/infer(?:\?([^#]*))?")
-_ROUTES = ("/v2/models/{name}/infer", "/v2/models/{name}/versions/{version}/infer")
-_JOIN_BELOW = 1 << 16
-_HEAD = b"%b%bcontent-length: %d\r\n\r\n"
 MIN_BYTES_A_SECOND = 256
-_CLOSE = b"connection: close\r\n"
+_MOST_PIPELINED = 32
 
 
-@lru_cache(1024)
-def _route(url: bytes) -> tuple[str, str, bytes] | None:
-    match = _INFER.fullmatch(url)
-    return match and (unquote(match[1]), unquote(match[2] or b""), match[3] or b"")
+class Connection(asyncio.Protocol):
+    """The `on_` methods are the parser's callbacks."""
 
+    def __init__(self, site: Site, connections: set["Connection"]) -> None:
+        self._site, self._connections = site, connections
+        self._service, self._options = site.service, site.service.options
+        if self._options.http_header_pattern:
+            self.on_header = self._on_header_keeping_case  # type: ignore[method-assign]
+        self._parser = httptools.HttpRequestParser(self)
+        self._loop = asyncio.get_running_loop()
+        self.calls: deque[HttpCall] = deque()  # not yet answered; only the first has its turn
+        self._arriving: HttpCall | None = None  # the one whose body is being read
+        self._url = b""
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._head_bytes = 0  # received since the last piece of a body, or end of a request
+        self._received = self._requests = 0
+        self._is_last = self._discarding = self._reading_paused = False
+        # What the last look at the clock saw, and since when that has been so.
+        self._activity, self._active_at = (0, 0), self._loop.time()
+        self._upload, self._upload_since = (-1, 0), 0.0
+        self._too_old_at = self._loop.time() + (self._options.max_connection_age_secs or math.inf)
 
-class Connection(HttpToolsProtocol):
-    service: ClassVar[Service]
-    _has_conditions: ClassVar[bool]
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._writer = Writer(self._transport, self._service.unsent, self._on_written)
+        self._connections.add(self)
+        self._check_times()
 
-    _exchange: Exchange | None = None  # the last direct one, which may still be running
-    _reading: Exchange | None = None  # the direct one whose body is arriving
-    _in_body = False
-    _head_bytes = 0  # received since the last piece of a body, or end of a request
-    _received = 0  # since the last look at the clock
-    _requests = 0  # begun and ended: it is odd while one is arriving
-    _slow_since: tuple[int, float] | None = None
-    _unsent = 0  # of the replies, at the last look
-    _declined_upgrade = False
-    _discarding = False
-    _counted: tuple[float, str] | None = None  # when the direct one began, and its route
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.discard(self)
+        self._timer.cancel()
+        self._discarding = True
+        while self.calls:
+            self.calls.pop().cancel()
+        self._writer.set_paused(False)
+        self._arriving = None
 
-    @classmethod
-    def serving(cls, service: Service) -> "type[Connection]":
-        options = service.options
-        has_conditions = (
-            service.access or options.cors is not None or options.max_connection_age_secs
-        )
-        members = {"service": service, "_has_conditions": bool(has_conditions)}
-        if service.options.http_header_pattern:
-            members["on_header"] = cls._on_header_keeping_case
-        return type(cls.__name__, (cls,), members)
+    def pause_writing(self) -> None:
+        self._writer.set_paused(True)
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.flow = BoundedFlow(transport, self.pipeline)
-        self._earlier: deque[Any] = deque()  # uvicorn minds only the last of pipelined requests
-        self._made = self._last_active = self.loop.time()
-        self._close_if_idle()
+    def resume_writing(self) -> None:
+        self._writer.set_paused(False)
+        self._loop.call_soon(self._give_turn)
+
+    def shut_down(self) -> None:
+        """Close, once the requests that have begun are answered."""
+        if self.calls:
+            self.calls[-1].keep_alive = False
+        else:
+            self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
         if self._discarding:
@@ -77,7 +80,7 @@ class Connection(HttpToolsProtocol):
         self._received += len(data)
         while True:
             try:
-                self.parser.feed_data(data)
+                self._parser.feed_data(data)
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._without_upgrade() + data[upgrade.args[0] :]
                 continue
@@ -89,208 +92,143 @@ class Connection(HttpToolsProtocol):
         if self._head_bytes > MAX_HEAD_BYTES:
             message = f"the URL and headers are larger than {MAX_HEAD_BYTES} bytes; send less"
             self._refuse(InvalidRequest(message, 431))
-        self._last_active = self.loop.time()
 
-    def on_message_begin(self) -> None:
-        self.url, self.headers, self.expect_100_continue = b"", [], False
-        self._requests |= 1
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name.lower(), value))
 
     def _on_header_keeping_case(self, name: bytes, value: bytes) -> None:
-        super().on_header(name, value)
-        self.headers.append((SPELLING, name))
+        self._headers += (name.lower(), value), (SPELLING, name)
 
     def on_headers_complete(self) -> None:
-        parser, previous = self.parser, self.cycle
+        parser, calls = self._parser, self.calls
         method = parser.get_method()
         if self._discarding:
             raise ConnectionAbortedError  # It stops the parser: the last reply has been sent.
         if parser.should_upgrade():
             if method == b"CONNECT":
                 raise ValueError("this server is not a proxy")
-            self._declined_upgrade = True
             return
-        route = _route(self.url) if method == b"POST" and len(self.url) < 2048 else None
-        is_last = self.service.stopping
-        if is_last or self._has_conditions:
-            age = self.service.options.max_connection_age_secs or math.inf
-            is_last = is_last or self.loop.time() - self._made > age
-            route = route if route and self._may_go_direct() else None
-        if route is None or (previous and not previous.response_complete) or self.flow.write_paused:
-            self.headers += [(b"connection", b"close")] * is_last
-            self._hand_to_the_app()
-            self.cycle.keep_alive &= not is_last
-            return
-        cycle: Any = DirectCycle(
-            not is_last and parser.should_keep_alive() and parser.get_http_version() == "1.1"
-        )
-        self.cycle = self._direct_cycle = cycle
-        name, version, query = route
-        if route_metrics := self.service.route_metrics:
-            self._counted = route_metrics.http_began("POST"), _ROUTES[bool(version)]
-        exchange = Exchange(self.service, name, version, self.headers, query, self._write)
-        self._exchange = self._reading = exchange
-        self._in_body, self.headers = True, []  # Trailers must not pass for headers.
-        exchange.check_length()
-        if self.expect_100_continue and not exchange.over:
-            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        call = self._arriving = HttpCall(self._site, self._writer, method, self._url, self._headers)
+        self._url, self._headers = b"", []
+        if parser.get_http_version() != "1.1":
+            call.keep_alive = call.can_chunk = False
+        elif self._is_last or self._service.stopping or not parser.should_keep_alive():
+            call.keep_alive = False
+        calls.append(call)
+        call.admit()
+        if len(calls) == 1 and not self._writer.is_paused:
+            call.take_turn()
+        elif len(calls) > _MOST_PIPELINED and not self._reading_paused:
+            self._reading_paused = True
+            self._transport.pause_reading()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        if self._reading:
-            self._reading.feed(body)
-        else:
-            super().on_body(body)
+        if self._arriving:
+            self._arriving.feed(body)
 
     def on_message_complete(self) -> None:
-        self._head_bytes, self._in_body = 0, False
-        self._requests += 1
-        if exchange := self._reading:
-            self._reading = None
-            exchange.start()
-        elif not self._declined_upgrade:
-            super().on_message_complete()
+        if call := self._arriving:
+            self._arriving, self._head_bytes, call.is_whole = None, 0, True
+            self._requests += 1
+            if self._headers:  # Trailers must not pass for the next request's headers.
+                self._headers = []
+            if call.has_turn:
+                call.start()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._exchange:
-            self._exchange.cancel()
-            self._count(499)
-        for cycle in self._earlier:
-            _disconnect(cycle)
-        self._idle_timer.cancel()
-        super().connection_lost(exc)
-
-    def on_response_complete(self) -> None:
-        self._last_active = self.loop.time()
-        if self.pipeline:
-            super().on_response_complete()  # type: ignore[no-untyped-call, unused-ignore]
-        elif self.flow.read_paused and not self.transport.is_closing():
-            self.flow.resume_reading()
-
-    def _may_go_direct(self) -> bool:
-        """The app's middleware deals with CORS, and with those who are turned away."""
-        service = self.service
-        if service.access:
-            try:
-                service.access.check(self.headers, KeyNeeded.API_KEY)
-            except ServingError:
-                return False
-        has_cors = service.options.cors is not None
-        return not service.refusing and not (has_cors and b"origin" in dict(self.headers))
-
-    def _hand_to_the_app(self) -> None:
-        previous, earlier = self.cycle, self._earlier
-        while earlier and earlier[0].response_complete:
-            earlier.popleft()
-        head = self.url, self.headers, self.expect_100_continue
-        super().on_message_begin()  # It makes the ASGI scope, which the direct route does without.
-        self.url, self.headers[:], self.expect_100_continue = head
-        super().on_headers_complete()
-        self._in_body, self.headers = True, []
-        self.cycle.transport = ReplyTransport(self.transport, self._close)  # type: ignore[assignment]
-        if previous and not previous.response_complete:
-            earlier.append(previous)
-            self.flow.resume_reading()  # or we would not see the caller leave
-
-    def _write(self, status: int, lines: bytes, body: list[bytes]) -> None:
-        cycle, transport = self._direct_cycle, self.transport
-        cycle.response_started = cycle.response_complete = True
-        if self._counted:
-            self._count(status)
-        if transport.is_closing():
-            return
-        if self._reading and self.expect_100_continue:
-            cycle.keep_alive = False  # Its body may never come.
-        if not cycle.keep_alive:
-            lines += _CLOSE
-        size = sum(map(len, body))
-        head = _HEAD % (STATUS_LINE[status], lines, size)
-        if size < _JOIN_BELOW:
-            transport.write(b"".join([head, *body]))
-        else:
-            transport.writelines([head, *body])
-        if not cycle.keep_alive:
+    def _on_written(self, keep_alive: bool) -> None:
+        calls = self.calls
+        answered = calls.popleft()
+        if not (keep_alive and answered.keep_alive):
             self._close()
-        self.on_response_complete()
+        elif calls:
+            self._loop.call_soon(self._give_turn)
 
-    def _count(self, status: int) -> None:
-        if self._counted and self.service.route_metrics:
-            (began, route), self._counted = self._counted, None
-            self.service.route_metrics.http_ended(began, "POST", route, status)
+    def _give_turn(self) -> None:
+        if len(self.calls) < _MOST_PIPELINED:
+            self._resume_reading()
+        if self.calls and not self.calls[0].has_turn and not self._writer.is_paused:
+            self.calls[0].take_turn()
+
+    def _resume_reading(self) -> None:
+        if self._reading_paused and not self._transport.is_closing():
+            self._reading_paused = False
+            self._transport.resume_reading()
 
     def _refuse(self, error: ServingError) -> None:
         """Nothing more can be parsed. Whole requests before the fault still get their answers."""
-        if self._discarding or self.transport.is_closing():
+        if self._discarding or self._transport.is_closing():
             return
-        self._discarding = True
-        broken = self.cycle if self._in_body else None
-        for cycle in (self.cycle, *reversed(self._earlier)):
-            if cycle and cycle is not broken and not cycle.response_complete:
-                cycle.keep_alive = False
-                return
-        if not (broken and broken.response_started):
-            status, lines, (body,) = error_reply(error, [])
-            self.transport.write(_HEAD % (STATUS_LINE[status], lines + _CLOSE, len(body)) + body)
-        if self._reading:
-            self._reading.cancel()
-        if broken:
-            _disconnect(broken)
-            broken.response_complete = True
-        self._close()
+        self._discarding, broken = True, self._arriving
+        was_answered = broken and broken not in self.calls
+        if broken and not was_answered:
+            self.calls.pop().cancel()
+        if self.calls:
+            self.calls[-1].keep_alive = False
+        elif was_answered:
+            self._close()
+        else:
+            self.calls.append(call := HttpCall(self._site, self._writer, b"", b"/", []))
+            call.keep_alive = False
+            self._writer.reply(call, *error_reply(error, []))
 
     def _close(self) -> None:
         """Closing on a caller who is still sending would reset the socket and lose the reply."""
-        if (self._in_body or self._discarding) and not self.transport.is_closing():
-            self._discarding = True
-            self.pipeline.clear()
-            self.flow.resume_reading()
-            if self.transport.can_write_eof():  # TLS cannot.
-                self.transport.write_eof()
+        is_sending = self._arriving or self._discarding or self.calls
+        while self.calls:
+            self.calls.pop().cancel()
+        self._discarding = True
+        if is_sending and not self._transport.is_closing():
+            self._resume_reading()
+            if self._transport.can_write_eof():  # TLS cannot.
+                self._transport.write_eof()
         else:
-            self.transport.close()
+            self._transport.close()
 
-    def _close_if_idle(self) -> None:
-        """One timer for the connection's life; uvicorn would set one for each request."""
-        now, timeout = self.loop.time(), self.service.options.read_timeout_secs
-        left: float = self.timeout_keep_alive
-        if (unsent := self.transport.get_write_buffer_size()) != self._unsent:
-            self._unsent, self._last_active = unsent, now  # A slow reader is not idle.
-        if not self.cycle or self.cycle.response_complete or unsent:
-            left -= now - self._last_active
-        if self._discarding and (not self.cycle or self.cycle.response_complete):
-            left = min(left, timeout - (now - self._last_active))
+    def _check_times(self) -> None:
+        """One timer for the connection's life, so that a request costs none."""
+        now, timeout = self._loop.time(), self._options.read_timeout_secs
+        soonest = min(timeout, keep_alive := self._options.keep_alive_secs)
+        self._is_last = now >= self._too_old_at
+        delay = soonest / 4 if self._is_last else min(soonest / 4, self._too_old_at - now)
+        self._timer = self._loop.call_later(max(delay, 0.001), self._check_times)
+        unsent = self._transport.get_write_buffer_size()
+        activity = self._writer.bytes_sent(), 0 if unsent else self._received
+        if activity != self._activity:
+            self._activity, self._active_at = activity, now
+        quiet = now - self._active_at
+        if unsent or (self._discarding and not self.calls):
+            if quiet >= soonest:  # `close` would wait for ever on one who does not read.
+                self._transport.abort()
         elif self._is_too_slow(now, timeout):
             self._refuse(InvalidRequest(f"the request stalled for {timeout:g} seconds", 408))
-        if left > 0:
-            self._idle_timer = self.loop.call_later(min(left, timeout / 4), self._close_if_idle)
-        elif self._discarding or unsent:  # `close` would wait for ever on one who does not read.
-            self.transport.abort()
-        else:
-            self.transport.close()
+        elif quiet >= (keep_alive if self._requests else soonest) and not (self.calls or self._url):
+            self._transport.close()
 
     def _is_too_slow(self, now: float, timeout: float) -> bool:
         """Whether one request has been arriving for this long, at a trickle or not at all."""
-        arriving = self._requests & 1 and not self.pipeline and not self.flow.read_paused
-        same = self._slow_since and self._slow_since[0] == self._requests
-        if not arriving or not same or self._received > MIN_BYTES_A_SECOND * timeout:
-            self._slow_since, self._received = (self._requests, now), 0
-        return bool(self._slow_since and now - self._slow_since[1] >= timeout)
+        is_first = not self.calls or self.calls[0] is self._arriving
+        request, received = self._upload
+        if not (is_first and (self._arriving or self._url)):
+            self._upload = -1, 0
+            return False
+        if request != self._requests or self._received - received > MIN_BYTES_A_SECOND * timeout:
+            self._upload, self._upload_since = (self._requests, self._received), now
+        return now - self._upload_since >= timeout
 
     def _without_upgrade(self) -> bytes:
         """The request's head again, for a fresh parser.
 
         Java's client offers HTTP/2 with each request, and httptools would drop its body.
         """
-        self._declined_upgrade = False
-        parser = self.parser
+        parser = self._parser
         version = parser.get_http_version().encode()
-        lines = [b"%b %b HTTP/%b" % (parser.get_method(), self.url, version)]
+        lines = [b"%b %b HTTP/%b" % (parser.get_method(), self._url, version)]
         lines += [
-            b"%b: %b" % each for each in self.headers if each[0] not in (b"upgrade", SPELLING)
+            b"%b: %b" % each for each in self._headers if each[0] not in (b"upgrade", SPELLING)
         ]
-        self.parser = httptools.HttpRequestParser(self)
+        self._parser, self._url, self._headers = httptools.HttpRequestParser(self), b"", []
         return b"\r\n".join([*lines, b"", b""])
-
-
-def _disconnect(cycle: Any) -> None:
-    cycle.disconnected = True
-    cycle.message_event.set()

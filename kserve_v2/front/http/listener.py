@@ -1,68 +1,52 @@
-"""Runs uvicorn on a socket, inside the server's own event loop."""
+"""Accepts the connections of one HTTP port, and ends them when the server stops."""
 
 import asyncio
 import socket
 import ssl
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
-import uvicorn
-from fastapi import FastAPI
+from kserve_v2.front.http.connection import Connection
+from kserve_v2.front.http.site import Site
 
 # A caller who is sending as we stop should get a reply that says so, and not a reset.
 _LINGER_SECONDS = 0.1
 
 
 class HttpListener:
-    def __init__(
-        self,
-        app: FastAPI,
-        listening: socket.socket,
-        protocol: Any = "httptools",
-        keep_alive: Any = 5,
-        tls: ssl.SSLContext | None = None,
-    ) -> None:
-        self._tls = tls
-        self._socket = listening
-        self._config = uvicorn.Config(
-            app,
-            http=protocol,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=keep_alive,
-        )
-        self._server = uvicorn.Server(self._config)
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._connections: set[Connection] = set()
 
-    async def start(self) -> None:
-        # These are the first steps of uvicorn's `serve`, which would also take over signals.
-        self._config.load()
-        self._config.ssl = self._tls
-        self._server.lifespan = self._config.lifespan_class(self._config)
-        await self._server.startup([self._socket])
+    async def start(self, listening: socket.socket, tls: ssl.SSLContext | None = None) -> None:
+        self._server = await asyncio.get_running_loop().create_server(
+            partial(Connection, self._site, self._connections),
+            sock=listening,
+            backlog=2048,
+            ssl=tls,
+            ssl_handshake_timeout=self._site.service.options.read_timeout_secs if tls else None,
+        )
 
     async def finish(self, grace: float) -> None:
         """Wait for the requests that have begun. Probes and refusals go on meanwhile."""
-        connections, clock = self._server.server_state.connections, asyncio.get_running_loop().time
-        begun = {each: cycle for each in connections if (cycle := getattr(each, "cycle", None))}
-        deadline = clock() + grace
-        await asyncio.sleep(min(_LINGER_SECONDS, grace) if connections else 0)
-        while clock() < deadline and any(
-            each in connections and not cycle.response_complete for each, cycle in begun.items()
-        ):
-            await asyncio.sleep(0.01)
+        begun = {each: each.calls[-1] for each in self._connections if each.calls}
+        await asyncio.sleep(linger := min(_LINGER_SECONDS, grace) if self._connections else 0)
+        await _while(
+            lambda: any(call in each.calls for each, call in begun.items()), grace - linger
+        )
 
     async def stop(self, grace: float) -> None:
         """Stop accepting, close idle connections, and let the others finish."""
-        for server in self._server.servers:
-            server.close()
-        connections = self._server.server_state.connections
-        for connection in list(connections):
-            connection.shutdown()
-        deadline = asyncio.get_running_loop().time() + grace
-        while connections and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(0.01)
-        for connection in list(connections):
-            connection.transport.abort()
+        self._server.close()
+        for connection in list(self._connections):
+            connection.shut_down()
+        await _while(lambda: bool(self._connections), grace)
+        for connection in list(self._connections):
+            connection.abort()
+
+
+async def _while(condition: Callable[[], bool], seconds: float) -> None:
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    while condition() and clock() < deadline:
+        await asyncio.sleep(0.01)

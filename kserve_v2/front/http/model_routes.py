@@ -3,43 +3,14 @@
 from functools import lru_cache
 from re import Pattern
 
-from fastapi import Request
+from fastapi import Response
 from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
 from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.service import Service
-from kserve_v2.front.http.conversation import Conversation
-from kserve_v2.front.http.routing import read_body, route_path
-from kserve_v2.protocol.datatypes import object_array
-from kserve_v2.protocol.errors import ServingError
-from kserve_v2.protocol.messages import InferRequest, InferResponse
-
-
-class _HttpCall(Conversation):
-    """The body goes in as the input `body`, and the output `body` comes back."""
-
-    body_bytes: bytes
-
-    def read(self, model: ServedModel) -> InferRequest:
-        body, self.body_bytes = self.body_bytes, b""
-        request = InferRequest("", {}, {"body": object_array([body], (1,))}, (), {}, {}, [])
-        request.http, request.wire_size = (
-            (self._scope["method"], route_path(self._scope)),
-            len(body),
-        )
-        return request
-
-    def write(self, response: InferResponse) -> bytes:
-        status = response.parameters.get("status", 200)
-        kind = str(response.parameters.get("content_type", "application/octet-stream"))
-        body = (response.outputs or {}).get("body")
-        is_valid = type(status) is int and 200 <= status <= 599 and kind.isprintable()
-        if not is_valid or body is None or not body.dtype.hasobject:
-            raise ServingError('a route answers with the BYTES output "body", and a valid status')
-        self.status_code, self.content_type = status, kind.encode()
-        return b"".join(body.flat)
+from kserve_v2.front.http.routing import route_path
 
 
 class ModelRoutes:
@@ -59,14 +30,13 @@ class ModelRoutes:
         if (model := allowed.get(scope["method"])) is None:
             headers = {"allow": ", ".join(allowed)} if allowed else None
             raise HTTPException(405 if allowed else 404, headers=headers)
-        call = await pass_unread(self._service, Request(scope, receive), model.name, model.version)
-        await call(scope, receive, send)
+        await hand_to(model, scope)(scope, receive, send)
 
 
-async def pass_unread(service: Service, request: Request, name: str, version: str) -> Conversation:
-    call = _HttpCall(service, request, name, version)
-    call.body_bytes = await read_body(request, service, bytes)
-    return call
+def hand_to(model: ServedModel, scope: Scope) -> Response:
+    """The connection finds the model in the scope, and calls it in place of sending this."""
+    scope["model"] = model
+    return Response()
 
 
 @lru_cache(1024)

@@ -12,14 +12,12 @@ from starlette.types import Scope
 
 from kserve_v2.engine.service import Service
 from kserve_v2.engine.uploads import FREE_BYTES
-from kserve_v2.front.codecs.compression import inflate
-from kserve_v2.front.codecs.json_text import parse_object
+from kserve_v2.front.codecs.json_text import parse_optional_object
 from kserve_v2.front.http import schemas
 from kserve_v2.front.http.decode_pool import decode_in_pool
-from kserve_v2.protocol.errors import NotFound, TooLarge, quoted
+from kserve_v2.protocol.errors import NotFound, quoted
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
-T = TypeVar("T")
 H = TypeVar("H", bound=Handler)
 
 MODEL = "/v2/models/{name}"
@@ -47,6 +45,7 @@ class Routes:
         paths = [path]
         if versioned and path.startswith(MODEL):
             paths.append(path.replace(MODEL, MODEL + "/versions/{version}"))
+        name = options.pop("name", None)
         failure = {"model": schemas.Error, "description": "What went wrong"}
         options["responses"] = {"4XX": failure, "5XX": failure, **options.get("responses", {})}
 
@@ -56,9 +55,11 @@ class Routes:
                     each,
                     handler,
                     methods=[method],
+                    name=name,
                     response_model=reply,
                     operation_id=self._new_id(
-                        handler.__name__ + ("" if each == path else "_version")
+                        (name or handler.__name__)
+                        + ("_version" if "{version}" in each and each.startswith(MODEL) else "")
                     ),
                     openapi_extra=self._describe(each, body),
                     **options,
@@ -107,15 +108,6 @@ def json_reply(content: Any, status: int = 200) -> Response:
     return Response(orjson.dumps(content), status, media_type="application/json")
 
 
-def reply_from(status: int, lines: bytes, body: list[bytes]) -> Response:
-    """A reply in the form that an Exchange writes."""
-    reply = Response(b"".join(body), status)
-    for line in lines.splitlines():
-        name, _, value = line.partition(b": ")
-        reply.raw_headers.append((name, value))
-    return reply
-
-
 def readiness(ready: bool, what: str, **fields: str) -> Response:
     if ready:
         return json_reply({**fields, "ready": True})
@@ -130,31 +122,8 @@ def route_path(scope: Scope) -> str:
 
 async def read_object(request: Request, service: Service) -> dict[str, Any]:
     """The JSON body. An empty one is an empty object."""
-    return await read_body(request, service, _object_in)
-
-
-async def read_body(request: Request, service: Service, parse: Callable[[bytes], T]) -> T:
-    """A large body is inflated and parsed off the event loop."""
-    limit, body, held = service.max_request_bytes, bytearray(), 0
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise TooLarge(limit)
-    coding = request.headers.get("content-encoding", "").encode("latin-1")
-
-    def decode() -> T:
-        whole = bytes(body)
-        body.clear()
-        return parse(inflate(whole, coding, limit) if whole else whole)
-
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise TooLarge(limit)
-            held = service.uploads.hold(held, len(body)) if len(body) > FREE_BYTES else 0
-        return await decode_in_pool(decode) if coding or len(body) > FREE_BYTES else decode()
-    finally:
-        service.uploads.hold(held, 0)
-
-
-def _object_in(body: bytes) -> dict[str, Any]:
-    return {} if not body or body.isspace() else parse_object(body)
+    body, coding = await request.body(), request.headers.get("content-encoding", "")
+    if not coding and len(body) <= FREE_BYTES:
+        return parse_optional_object(body)
+    limit = service.max_request_bytes
+    return await decode_in_pool(parse_optional_object, body, coding.encode("latin-1"), limit)

@@ -13,7 +13,7 @@ from kserve_v2 import InvalidRequest, Model, TensorSpec
 from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.repository.served import start_scheduler
 from kserve_v2.observability.stats import Stats
-from kserve_v2.protocol.messages import InferRequest
+from kserve_v2.protocol.messages import Form, InferRequest, types_of
 
 RAISES, REFUSES, DROPS_A_ROW = 1, 2, 3
 
@@ -71,9 +71,8 @@ class Ask:
     def request(self, caller):
         headers = [(b"x-tenant", self.tenant.encode())]
         inputs = {"x": self.array(caller)}
-        return InferRequest(
-            "same id", self.parameters, inputs, self.outputs, self.input_parameters, {}, headers
-        )
+        form = Form(types_of(inputs), self.parameters, self.outputs, self.input_parameters)
+        return InferRequest(form, inputs, "same id", headers=headers)
 
 
 def mostly(usual, *others):

@@ -12,6 +12,7 @@ from kserve_v2 import InvalidRequest
 from kserve_v2.front.codecs import json_numbers, json_text
 from kserve_v2.front.codecs import v2_requests as requests
 from kserve_v2.protocol.specs import Signature
+from kserve_v2.protocol.target import Target
 
 ELEMENTS = st.one_of(
     st.integers(-3, 3),
@@ -28,7 +29,7 @@ def outcome(body, long_bytes, simdjson=json_numbers.simdjson):
         mock.patch.multiple(json_numbers, LONG_BYTES=long_bytes, _PIECE_BYTES=9, simdjson=simdjson),
     ):
         try:
-            request, _ = requests.decode_request(body, None, Signature("", (), ()), False)
+            request, _ = requests.decode_request(body, {}, Target(Signature("", (), ())))
         except InvalidRequest:
             return "refused"
     return {name: (each.shape, (each + 0).tobytes()) for name, each in request.inputs.items()}
@@ -77,9 +78,7 @@ def test_an_array_that_is_not_a_tensors_stays_a_list():
 
 def test_a_bad_element_is_named_by_its_place_in_the_whole():
     with pytest.raises(InvalidRequest, match="element 200000 is 300"):
-        requests.decode_request(
-            long_body([1] * 200_000 + [300]), None, Signature("", (), ()), False
-        )
+        requests.decode_request(long_body([1] * 200_000 + [300]), {}, Target(Signature("", (), ())))
 
 
 def test_only_real_values_count_towards_the_limits():

@@ -19,11 +19,15 @@ from kserve_v2.front.codecs.v2_grpc import (
 )
 from kserve_v2.front.grpc.inference import parse
 from kserve_v2.protocol.messages import InferResponse
+from kserve_v2.protocol.specs import Signature
+from kserve_v2.protocol.target import Target
 from protocol.samples import DTYPES, TYPED_FIELDS, assert_same, extremes, raw_bytes, tensors
+
+ANYTHING = Target(Signature("python", (), ()))
 
 
 def decode(payload):
-    return decode_request(parse(ModelInferRequest, payload))[0].inputs
+    return decode_request(parse(ModelInferRequest, payload), ANYTHING)[0].inputs
 
 
 def encode(array, typed):

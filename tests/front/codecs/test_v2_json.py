@@ -13,24 +13,26 @@ from kserve_v2 import InvalidRequest, TensorSpec
 from kserve_v2.front.codecs.compression import inflate
 from kserve_v2.front.codecs.v2_requests import decode_request
 from kserve_v2.front.codecs.v2_responses import encode_response
-from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.errors import TooLarge
 from kserve_v2.protocol.messages import InferResponse
 from kserve_v2.protocol.specs import Signature
+from kserve_v2.protocol.target import Target
 from protocol.samples import DTYPES, INTEGERS, assert_same, from_plain, plain, raw_bytes, tensors
 
-ANYTHING = Signature("python", (), ())
+ANYTHING = Target(Signature("python", (), ()))
+LENGTH = b"inference-header-content-length"
 
 
 def decode(document, binary=None):
     text = json.dumps(document).encode()
-    length = None if binary is None else b"%d" % len(text)
-    return decode_request(text + (binary or b""), length, ANYTHING, False)[0].inputs
+    headers = {} if binary is None else {LENGTH: b"%d" % len(text)}
+    return decode_request(text + (binary or b""), headers, ANYTHING)[0].inputs
 
 
 def encode(array, binary=False, spelling="strict"):
     response = InferResponse({"x": array}, {}, {})
-    return encode_response(response, {None: binary}, Dialect(non_finite=spelling))
+    body = encode_response({None: binary}, spelling, response)[2]
+    return (body[0], body[1:]) if binary else (body, [])
 
 
 def strictly(text):
@@ -162,7 +164,10 @@ def test_binary_data_is_taken_whole_or_refused(datatype, shape, raw):
 def test_any_bytes_are_a_bare_tensor_or_refused(body, length):
     signature = Signature("python", (TensorSpec("x", "INT16", [-1]),), ())
     with suppress(InvalidRequest):
-        assert decode_request(body, length, signature, False)[0].inputs["x"].tobytes() == body
+        assert (
+            decode_request(body, {LENGTH: length}, Target(signature))[0].inputs["x"].tobytes()
+            == body
+        )
 
 
 @pytest.mark.parametrize("depth", [40, 900, 100_000])
@@ -171,7 +176,7 @@ def test_deep_nesting_is_refused(depth, leaf):
     text = json.dumps({"inputs": [tensor("x", "FP32", "DATA", [1])]})
     body = text.replace('"DATA"', "[" * depth + leaf + "]" * depth).encode()
     with pytest.raises(InvalidRequest):
-        decode_request(body, None, ANYTHING, False)
+        decode_request(body, {}, ANYTHING)
 
 
 @given(st.binary(max_size=20), st.integers(1, 9000), st.sampled_from([b"gzip", b"deflate"]))

@@ -47,6 +47,11 @@ class Wire:
             name = name.lower()
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
         body = self._file.read(int(headers.get("content-length", 0)))
+        while "transfer-encoding" in headers:
+            size = int(self._file.readline(), 16)
+            body += self._file.read(size + 2)[:-2]
+            if not size:
+                break
         return Reply(int(line.split()[1]), headers, body)
 
     def is_closed(self):
@@ -54,7 +59,6 @@ class Wire:
 
 
 def ask(server, request, pipelined=False):
-    """Behind another request, an inference takes the server's second route: through ASGI."""
     with Wire(server) as wire:
         if pipelined:
             wire.send(head(path="/v2/health/live", method="GET") + request)

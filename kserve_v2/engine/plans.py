@@ -1,0 +1,44 @@
+"""What the service works out once for each form that a model is sent."""
+
+from dataclasses import dataclass
+
+from kserve_v2.engine.extensions.shared_memory import take_regions
+from kserve_v2.protocol.checks import check_form
+from kserve_v2.protocol.classification import take_count
+from kserve_v2.protocol.messages import Form, Parameters
+from kserve_v2.protocol.schedule import UNSCHEDULED, Schedule, take_schedule
+from kserve_v2.protocol.target import Target
+
+
+@dataclass(slots=True)
+class Plan:
+    """The model sees none of the server's own parameters, so they keep no requests apart."""
+
+    target: Target
+    form: Form  # checked, and without those parameters
+    schedule: Schedule
+    classes: dict[str, int]  # how many to give, by output
+    input_regions: dict[str, Parameters]  # the parameters that say where in shared memory
+    output_regions: dict[str, Parameters]
+    reorders: bool  # whether the inputs came in another order than the specs'
+    is_plain: bool  # whether it asks for none of these
+
+
+def make_plan(target: Target, given: Form, checked: bool) -> Plan:
+    """Raises InvalidRequest. A call to a model's own route is not `checked` against its specs."""
+    parameters = dict(given.parameters)
+    schedule = UNSCHEDULED if target.dialect.free_parameters else take_schedule(parameters)
+    of_inputs = {name: dict(each) for name, each in given.input_parameters.items()}
+    of_outputs = {name: dict(each) for name, each in given.output_parameters.items()}
+    classes = {name: n for name, each in of_outputs.items() if (n := take_count(name, each))}
+    input_regions, output_regions = take_regions(of_inputs), take_regions(of_outputs)
+    form = Form(given.inputs, parameters, given.outputs, _filled(of_inputs), _filled(of_outputs))
+    if checked:
+        form = check_form(target.signature, form)
+    reorders = form.inputs != given.inputs
+    asks = schedule is not UNSCHEDULED or classes or input_regions or output_regions or reorders
+    return Plan(target, form, schedule, classes, input_regions, output_regions, reorders, not asks)
+
+
+def _filled(parameters: dict[str, Parameters]) -> dict[str, Parameters]:
+    return {name: each for name, each in parameters.items() if each}

@@ -1,0 +1,17 @@
+"""The pair of functions that an HTTP route consists of."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
+
+from kserve_v2.protocol.messages import InferRequest, InferResponse
+from kserve_v2.protocol.target import Target
+
+# A long body is an iterator, which does its work a piece at a time, as the caller reads.
+Body: TypeAlias = bytes | list[bytes | memoryview] | Iterator[bytes]
+# The status, the header lines (each ending in CRLF, and none for the length) and the body.
+Encoded: TypeAlias = tuple[int, bytes, Body]
+Encode: TypeAlias = Callable[[InferResponse], Encoded]
+# Takes the body and the headers. It also gives the function that will write the replies.
+Decode: TypeAlias = Callable[[bytes, Mapping[bytes, bytes], Target], tuple[InferRequest, Encode]]
+
+JSON = b"content-type: application/json\r\n"

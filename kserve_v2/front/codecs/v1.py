@@ -1,0 +1,125 @@
+"""KServe's v1 protocol, which is also the plain form of TensorFlow Serving and Vertex AI."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kserve_v2.front.codecs.codec import JSON, Encode, Encoded
+from kserve_v2.front.codecs.json_data import NOT_PLAIN, packer_for
+from kserve_v2.front.codecs.json_text import parse_optional_object
+from kserve_v2.front.codecs.json_writer import (
+    LongList,
+    in_blocks,
+    nested,
+    values_in,
+    write_json,
+)
+from kserve_v2.front.codecs.plain_inputs import from_columns, from_rows, is_record
+from kserve_v2.front.codecs.v2_requests import read_parameters
+from kserve_v2.protocol.errors import InvalidRequest, quoted
+from kserve_v2.protocol.messages import Form, InferRequest, InferResponse, Tensors
+from kserve_v2.protocol.target import Target
+
+
+class _Matrix(NamedTuple):
+    """How a model took so many rows of so many numbers: as its one input."""
+
+    form: Form
+    pack: Callable[..., bytes]
+    encode: Encode
+
+
+def decode_v1(
+    body: bytes, headers: Mapping[bytes, bytes], target: Target
+) -> tuple[InferRequest, Encode]:
+    document = parse_optional_object(body)
+    rows, size = document.get("instances"), None
+    if type(rows) is list and rows and type(rows[0]) is list and len(document) == 1:
+        size = len(rows), len(rows[0])
+        if known := target.json_forms.get(size):
+            form, pack, encode = known
+            ((name, dtype, shape),) = form.inputs
+            try:
+                if len(rows) == 1 or len(set(map(len, rows))) == 1:
+                    array = np.ndarray(shape, dtype, pack(*chain.from_iterable(rows)))
+                    return InferRequest(form, {name: array}, "", True), encode
+            except NOT_PLAIN:
+                pass
+    request, encode = _decode_document(document, target)
+    if size and rows and rows[0] and type(rows[0][0]) in (int, float):
+        _remember_matrix(size, request.form, encode, target)
+    return request, encode
+
+
+def _remember_matrix(size: tuple[int, int], form: Form, encode: Encode, target: Target) -> None:
+    """Only where the spec gives the datatype, and the values have no say in it."""
+    if target.signature.check_inputs and len(form.inputs) == 1:
+        ((name, _, shape),) = form.inputs
+        spec = target.signature.inputs_by_name.get(name)
+        if spec and (pack := packer_for(spec.datatype, shape)):
+            target.json_forms.remember(size, _Matrix(form, pack, encode), 0)
+
+
+def _decode_document(document: dict[str, Any], target: Target) -> tuple[InferRequest, Encode]:
+    signature, dialect = target.signature, target.dialect
+    given: Any = document.get("inputs")
+    given = document.get("instances") if given is None else given
+    parameters = read_parameters(document, "the request", dialect.free_parameters)
+    # Such a model declares no tensors, but can be told that its inputs are a table's columns.
+    table_type = dialect.columns_content_type
+    if is_record(given):
+        inputs, is_named = from_columns(given, signature), True
+    elif type(given) is list:
+        inputs = from_rows(given, signature, is_table=bool(table_type))
+        is_named = is_record(given[0])
+    else:
+        raise InvalidRequest(f'send "instances", a list of rows, or "inputs"; got {quoted(given)}')
+    if table_type and (is_named or len(inputs) > 1) and all(a.ndim == 1 for a in inputs.values()):
+        parameters.setdefault("content_type", table_type)
+    # One instance may have been the whole of each tensor, for a model that has no rows.
+    was_unwrapped = (
+        type(given) is list
+        and len(given) == 1
+        and any(array.shape[:1] != (1,) for array in inputs.values())
+        and not (is_named or table_type)
+    )
+    request = target.request(inputs, parameters)
+    request.bytes_were_text = not _has_b64(given)
+    return request, partial(_encode, was_unwrapped, dialect.non_finite)
+
+
+def _has_b64(value: Any) -> bool:
+    """Going by the first row."""
+    while type(value) is list and value:
+        value = value[0]
+    if is_record(value):
+        return any(_has_b64(each) for each in value.values() if not is_record(each))
+    return type(value) is dict
+
+
+def _encode(was_unwrapped: bool, spelling: str, response: InferResponse) -> Encoded:
+    arrays = response.outputs or {}
+    if was_unwrapped:
+        arrays = {name: array[None] for name, array in arrays.items()}
+    if len(arrays) == 1:
+        ((name, array),) = arrays.items()
+        predictions = nested(name, array)
+    elif len(rows := {array.shape[:1] for array in arrays.values()}) == 1 and rows != {()}:
+        values = sum(map(values_in, arrays.values()))
+        predictions = in_blocks(rows.pop()[0], values, partial(_records, arrays))
+    else:
+        predictions = {name: nested(name, array) for name, array in arrays.items()}
+    return 200, JSON, write_json({"predictions": predictions}, spelling)
+
+
+def _records(arrays: Tensors, rows: slice) -> list[dict[str, Any]]:
+    columns = []
+    for name, array in arrays.items():
+        column = nested(name, array[rows])
+        if type(column) is LongList:
+            column = [nested(name, array[index, ...]) for index in range(len(array))[rows]]
+        columns.append(column)
+    return [dict(zip(arrays, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -1,0 +1,54 @@
+"""The parts of an HTTP reply that every route shares, and replies that are sent in pieces."""
+
+from collections.abc import Iterable, Iterator
+from http import HTTPStatus
+from itertools import chain
+
+import orjson
+
+from kserve_v2.front.codecs.codec import JSON, Body
+from kserve_v2.front.codecs.compression import choose_coding, compress
+from kserve_v2.observability.failures import report_failure
+from kserve_v2.protocol.errors import ServingError
+from kserve_v2.protocol.messages import RawHeaders
+
+STATUS_LINE = {code: b"HTTP/1.1 %d \r\n" % code for code in range(100, 600)} | {
+    each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode() for each in HTTPStatus
+}
+EVENTS = b"content-type: text/event-stream; charset=utf-8\r\ncache-control: no-cache\r\n"
+_ADVICE = {401: b"www-authenticate: Bearer\r\n", 503: b"retry-after: 1\r\n"}
+_COMPRESS_AT_ONCE = 1 << 17
+
+
+def error_reply(
+    error: ServingError, headers: RawHeaders, own_id: str = ""
+) -> tuple[int, bytes, bytes]:
+    """It also logs the failure."""
+    id, message = report_failure(error, headers, own_id)
+    lines = b"%b%bx-request-id: %b\r\n" % (JSON, _ADVICE.get(error.status, b""), id.encode())
+    return error.status, lines, orjson.dumps({"error": message})
+
+
+def compressed(lines: bytes, body: Body, accept_encoding: bytes) -> tuple[bytes, Body]:
+    """The reply in a coding that the caller accepts, if that is worth it."""
+    pieces = pieces_of(body)
+    size = sum(map(len, pieces)) if isinstance(pieces, list) else _COMPRESS_AT_ONCE
+    if not (coding := choose_coding(accept_encoding, size)):
+        return lines, body
+    lines += b"content-encoding: %b\r\nvary: accept-encoding\r\n" % coding
+    steps = compress(pieces, coding)
+    return lines, b"".join(steps) if size < _COMPRESS_AT_ONCE else steps
+
+
+def event_of(body: Body) -> Iterable[bytes | memoryview]:
+    if isinstance(body, bytes):
+        return [b"data: %b\n\n" % body]
+    return chain([b"data: "], body, [b"\n\n"])
+
+
+def pieces_of(body: Body) -> list[bytes | memoryview] | Iterator[bytes]:
+    return [body] if isinstance(body, bytes) else body
+
+
+def lines_of(headers: RawHeaders) -> bytes:
+    return b"".join(b"%b: %b\r\n" % each for each in headers if each[0] != b"content-length")

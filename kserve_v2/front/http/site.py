@@ -1,0 +1,130 @@
+"""What the connections of one port share: its routes, its app, and who may call them."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import httptools
+from fastapi import FastAPI
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import compile_path
+from starlette.types import Message, Scope
+
+from kserve_v2.engine.access import KeyNeeded
+from kserve_v2.engine.service import Service
+from kserve_v2.front.http.inference_routes import InferenceRoute
+from kserve_v2.front.http.replies import lines_of
+from kserve_v2.protocol.errors import Unavailable
+from kserve_v2.protocol.messages import RawHeaders
+
+log = logging.getLogger("kserve_v2")
+
+_MODEL = "models/[^/]+(/versions/[^/]+)?"
+_PROBE = re.compile(f"/|/ping|/v2/health/(live|ready)|/v2/{_MODEL}/ready|/v1/{_MODEL}")
+_LONGEST_KEPT_PATH = 1024
+
+
+class Place(NamedTuple):
+    """Where a method and a path lead. With no route, they lead to the app."""
+
+    raw_path: bytes
+    path: str  # decoded, and without the root path
+    route: InferenceRoute | None = None
+    template: str | None = None
+    name: str = ""
+    version: str = ""
+
+
+class Site:
+    def __init__(
+        self,
+        service: Service,
+        app: FastAPI,
+        routes: Sequence[InferenceRoute] = (),
+        open_paths: Collection[str] = (),
+    ) -> None:
+        """A GET of one of `open_paths` needs no key. With no routes, it is the metrics port."""
+        options = service.options
+        self.service, self.app = service, app
+        self.route_metrics = service.route_metrics if routes else None
+        self._access = service.access if routes else None
+        self._open_paths = open_paths
+        self._cors = None
+        if routes and options.cors is not None:
+            self._cors = CORSMiddleware(app, **options.cors)
+        # Whether there is more to do before a request's body is read than to find its place.
+        self.has_conditions = bool(self._access or self._cors or self.route_metrics)
+        self._patterns = [
+            (compile_path(path)[0], path, route) for route in routes for path in route.paths
+        ]
+        self._known_place = lru_cache(4096)(self._find_place)
+        self.tasks: set[asyncio.Task[None]] = set()
+
+    def place_of(self, method: bytes, url: bytes) -> Place:
+        find = self._known_place if len(url) < _LONGEST_KEPT_PATH else self._find_place
+        return find(method, url)
+
+    def admit(self, method: bytes, path: str, headers: RawHeaders) -> None:
+        """Raises a ServingError to turn a caller away."""
+        only_reads = method in (b"GET", b"HEAD")
+        if self._access:
+            need = KeyNeeded.API_KEY
+            if path.startswith("/v2/repository/models/"):
+                need = KeyNeeded.CONTROL_KEY
+            elif only_reads and (_PROBE.fullmatch(path) or path in self._open_paths):
+                need = KeyNeeded.NOTHING
+            self._access.check(headers, need)
+        if self.service.refusing and not only_reads:
+            raise Unavailable("the server is stopping; try again")
+
+    def preflight(self, method: bytes, headers: RawHeaders) -> tuple[int, bytes, bytes] | None:
+        """The whole reply, if this is a browser's question about CORS."""
+        if self._cors and method == b"OPTIONS":
+            asked = Headers(raw=list(headers))
+            if "origin" in asked and "access-control-request-method" in asked:
+                reply = self._cors.preflight_response(asked)
+                return reply.status_code, lines_of(reply.raw_headers), bytes(reply.body)
+        return None
+
+    def cors_lines(self, headers: RawHeaders) -> bytes:
+        start: Message = {"type": "http.response.start", "headers": []}
+        if self._cors and "origin" in (asked := Headers(raw=list(headers))):
+            with suppress(StopIteration):  # It fills in the headers, and never has to wait.
+                self._cors.send(start, _ignore, asked).send(None)
+        return lines_of(start["headers"])
+
+    async def ask_app(self, scope: Scope, body: bytes) -> tuple[int, bytes, bytes]:
+        """For the routes that call no model. Their bodies are small, so they go whole."""
+        sent: list[Message] = []
+
+        async def receive() -> Message:
+            return {"type": "http.request", "body": body}
+
+        async def send(message: Message) -> None:
+            sent.append(message)
+
+        try:
+            await self.app(scope, receive, send)
+        except Exception:  # The app has answered it with a 500.
+            log.exception("internal error")
+        start, *pieces = sent
+        return start["status"], lines_of(start["headers"]), b"".join(p["body"] for p in pieces)
+
+    def _find_place(self, method: bytes, url: bytes) -> Place:
+        raw_path = httptools.parse_url(url).path or b"/"
+        path, root = unquote(raw_path.decode("ascii")), self.app.root_path
+        path = path[len(root) :] if path.startswith(root + "/") else path
+        for pattern, template, route in () if b"%2f" in raw_path.lower() else self._patterns:
+            if method.decode() in route.methods and (match := pattern.fullmatch(path)):
+                return Place(raw_path, path, route, template, **match.groupdict())
+        return Place(raw_path, path)
+
+
+async def _ignore(message: Any) -> None:
+    pass
