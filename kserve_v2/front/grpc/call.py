@@ -66,7 +66,7 @@ class Call:
     _received = _unacknowledged = _upload_share = _reads = 0
     _slow_since: tuple[float, int] | None = None
 
-    _head: RawHeaders | None = _HEAD  # None once it has been sent
+    _head: list[tuple[bytes, bytes]] | None = _HEAD  # None once it has been sent
     _trailers = _OK
     _reply_headers: Mapping[str, str] = {}
     _written: asyncio.Future[None] | None = None
