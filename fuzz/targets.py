@@ -141,7 +141,7 @@ def grpc_framing(data: bytes) -> None:
     step, limit = _choose(data, (1, 2, 3, 7, 1000), (0, 4, 1 << 20))
     stream, buffer, got = data[1:], MessageBuffer(limit), []
     for start in range(0, len(stream), step):
-        buffer.feed(stream[start : start + step])
+        buffer.feed([stream[start : start + 1], stream[start + 1 : start + step]])
         while message := _outcome(buffer.take):
             got.append(message)
     expected = []

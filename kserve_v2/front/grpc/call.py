@@ -50,33 +50,34 @@ _inflater = ThreadPoolExecutor(1, "kserve-v2 gRPC inflater")
 
 
 class Call:
-    """A small unary call sets few of these, so the defaults live on the class."""
+    """A small unary call needs few of these, so their defaults live on the class."""
 
-    request_id = ""
-    deadline: float | None = None
-    is_over = False  # its status has been decided
-    _direct: Direct | None = None
-    _is_unary = True
-    _handle: Handle | asyncio.Task[None] | None = None
-    _timer: asyncio.TimerHandle | None = None
-
-    _buffer: MessageBuffer | None = None
-    _has_arrived = _cut_short = False  # the caller has sent all; we stopped reading before that
+    _cut_short = False  # we stopped reading before the caller had sent all
     _readable: asyncio.Future[None] | None = None
     _received = _unacknowledged = _upload_share = _reads = 0
     _slow_since: tuple[float, int] | None = None
 
-    _head: list[tuple[bytes, bytes]] | None = _HEAD  # None once it has been sent
-    _trailers = _OK
     _reply_headers: Mapping[str, str] = {}
     _written: asyncio.Future[None] | None = None
-    _unsent = _progress = 0
+    _progress = 0
     _progress_time = 0.0
 
     def __init__(self, connection: CallConnection, id: int, headers: Any) -> None:
         self._connection = connection
         self._id = id
         self._headers = headers
+        self.request_id = ""
+        self.deadline: float | None = None
+        self.is_over = False  # whether its status has been decided
+        self._has_arrived = False
+        self._is_unary = True
+        self._direct: Direct | None = None
+        self._handle: Handle | asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._buffer: MessageBuffer | None = None
+        self._head: list[tuple[bytes, bytes]] | None = _HEAD  # None once it has been sent
+        self._trailers = _OK
+        self._unsent = 0
 
     @property
     def headers(self) -> RawHeaders:
@@ -98,8 +99,9 @@ class Call:
                 seconds = timeout_seconds(fields[b"grpc-timeout"])
                 self.deadline = monotonic() + seconds
                 self._timer = shared.loop.call_later(seconds, self._expire)
-            self._direct = shared.methods.direct.get(path)
-            if path in shared.methods.streaming:
+            if direct := shared.methods.direct.get(path):
+                self._direct = direct
+            elif path in shared.methods.streaming:
                 self._is_unary = False
                 self._run(self._serve_stream)
             elif path not in shared.methods.unary:
@@ -107,9 +109,9 @@ class Call:
         except ServingError as error:
             self.finish(error)
 
-    def receive(self, data: bytes, is_last: bool) -> None:
+    def receive(self, frames: list[bytes], is_last: bool) -> None:
         self._has_arrived = is_last
-        size, connection = len(data), self._connection
+        size, connection = sum(map(len, frames)), self._connection
         if self._is_unary or self.is_over:
             connection.h2.acknowledge_received_data(size, self._id)
         else:
@@ -118,19 +120,19 @@ class Call:
             return
         try:
             if is_last and self._direct and self._buffer is None:
-                length = size - 5  # The usual call: one whole, plain message in one frame.
-                if int.from_bytes(data[:5]) == length <= connection.shared.limit:
+                data = frames[0]  # The usual call: one whole, plain message in one frame.
+                if int.from_bytes(data[:5]) + 5 == len(data) == size <= connection.shared.limit:
                     self._handle = self._direct(data[5:], self, self.finish)
                     return
-            self._gather(data)
+            self._received += size
+            self._gather(frames)
         except Exception as fault:
             self._fail(as_serving_error(fault))
 
-    def _gather(self, data: bytes) -> None:
+    def _gather(self, frames: list[bytes]) -> None:
         shared = self._connection.shared
         buffer = self._buffer = self._buffer or MessageBuffer(shared.limit)
-        buffer.feed(data)
-        self._received += len(data)
+        buffer.feed(frames)
         is_empty = self._has_arrived and not buffer.size
         if self._is_unary and (is_empty or buffer.size > buffer.wanted()):
             raise Unsupported(f"{self._path} takes exactly one request message")
@@ -277,11 +279,11 @@ class Call:
 
     def close(self) -> None:
         """Its stream has closed, with or without a reply."""
-        handle, self._handle = self._handle, None
         if not self.is_over:
             self._end()
-            if handle:
-                handle.cancel()
+            if self._handle:
+                self._handle.cancel()
+        self._handle = None
         if self._unsent:
             self._unsent = 0
             self._connection.shared.unsent.hold(self, 0)

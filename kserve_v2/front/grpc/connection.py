@@ -109,27 +109,35 @@ class Connection(asyncio.BufferedProtocol):
 
     def _dispatch(self, events: list[Any]) -> None:
         calls = self.calls
+        arrived: dict[int, list[bytes]] = {}  # A call takes all its frames of one read together.
         for event in events:
             kind = type(event)
             if kind is DataReceived:
-                calls[event.stream_id].receive(event.data, event.end_stream)
+                arrived.setdefault(id := event.stream_id, []).append(event.data)
+                if event.end_stream:
+                    calls[id].receive(arrived.pop(id), True)
             elif kind is RequestReceived:
                 call = calls[event.stream_id] = Call(self, event.stream_id, event.headers)
                 call.begin()
                 if event.end_stream:
-                    call.receive(b"", True)
+                    call.receive([b""], True)
             elif kind is StreamClosed:
                 if closed := calls.pop(event.stream_id, None):
                     self.unsent.discard(closed)
                     closed.close()
+                    if event.stream_id in arrived:  # They still took some of the window.
+                        closed.receive(arrived.pop(event.stream_id), True)
             elif kind is ngh2.TrailersReceived:
-                calls[event.stream_id].receive(b"", True)
+                calls[event.stream_id].receive(arrived.pop(event.stream_id, [b""]), True)
             elif kind is ngh2.SettingsReceived:
                 self._has_greeted = True
             elif kind is ngh2.PingAcknowledged and self._is_retiring:
                 self._refuse_new_calls()
             elif kind is ngh2.ConnectionClosed:
                 self._close()
+                return
+        for id, frames in arrived.items():
+            calls[id].receive(frames, False)
 
     def reset(self, id: int, code: int) -> None:
         with suppress(NGH2Error):

@@ -35,18 +35,21 @@ class MessageBuffer:
         self._limit = limit
         self._pieces: deque[bytes | memoryview] = deque()
 
-    def feed(self, data: bytes) -> None:
-        self.size += len(data)
-        if self._pieces and len(self._pieces[-1]) < _SMALL_PIECE:
-            data = bytes(self._pieces.pop()) + data  # Tiny pieces would cost many times their size.
-        self._pieces.append(data)
+    def feed(self, frames: list[bytes]) -> None:
+        size, pieces = sum(map(len, frames)), self._pieces
+        self.size += size
+        if size >= _SMALL_PIECE * len(frames):
+            pieces.extend(frames)
+        else:  # Tiny pieces would cost many times their size.
+            last = pieces.pop() if pieces and len(pieces[-1]) < _SMALL_PIECE else b""
+            pieces.append(b"".join([last, *frames]))
 
     def wanted(self) -> int:
         """The size of the first message, with its prefix, as far as that is known."""
         if self.size < PREFIX.size:
             return PREFIX.size
         pieces = self._pieces
-        if len(pieces[0]) < PREFIX.size:
+        while len(pieces[0]) < PREFIX.size:
             pieces.appendleft(b"".join([pieces.popleft(), pieces.popleft()]))
         flag, length = PREFIX.unpack_from(pieces[0])
         if flag > 1:
@@ -60,14 +63,17 @@ class MessageBuffer:
         if self.size < (left := self.wanted()):
             return None
         self.size -= left
-        parts = []
-        while left > 0:
-            piece = memoryview(self._pieces.popleft())
-            if len(piece) > left:
-                self._pieces.appendleft(piece[left:])
-            parts.append(piece[:left])
+        pieces, first = self._pieces, memoryview(self._pieces[0])
+        parts, left = [], left - PREFIX.size
+        pieces[0] = first[PREFIX.size :]
+        while pieces and len(pieces[0]) <= left:
+            parts.append(piece := pieces.popleft())
             left -= len(piece)
-        return b"".join([parts[0][PREFIX.size :], *parts[1:]]), parts[0][0] == 1
+        if left:
+            shared = memoryview(pieces[0])  # with the next message
+            parts.append(shared[:left])
+            pieces[0] = shared[left:]
+        return b"".join(parts), first[0] == 1
 
 
 def malformed(fault: str) -> ServingError:

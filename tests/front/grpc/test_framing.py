@@ -1,4 +1,5 @@
 import random
+from itertools import accumulate, pairwise
 
 import grpc
 import pytest
@@ -19,9 +20,9 @@ def test_messages_survive_any_cutting(seed):
     stream = b"".join(PREFIX.pack(flag, len(message)) + message for message, flag in sent)
     buffer, got = MessageBuffer(5000), []
     while stream:
-        size = chance.choice(sizes)
-        buffer.feed(stream[:size])
-        stream = stream[size:]
+        cuts = [0, *accumulate(chance.choices(sizes, k=chance.randint(1, 4)))]
+        buffer.feed([stream[start:stop] for start, stop in pairwise(cuts)])
+        stream = stream[cuts[-1] :]
         while (not stream or chance.random() < 0.5) and (message := buffer.take()):
             got.append(message)
     assert (got, buffer.size) == (sent, 0)
