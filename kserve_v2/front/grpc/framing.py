@@ -6,7 +6,6 @@ from collections import deque
 from urllib.parse import quote
 
 from kserve_v2.protocol.errors import InvalidRequest, ServingError, TooLarge, quoted
-from kserve_v2.protocol.messages import RawHeaders
 
 PREFIX = struct.Struct(">BI")  # whether the message is compressed, and its length
 CODINGS = (b"identity", b"deflate", b"gzip")
@@ -88,7 +87,7 @@ def timeout_seconds(value: bytes) -> float:
     raise malformed(f'grpc-timeout must be a number and a unit, such as "500m", got {given}')
 
 
-def status_headers(code: str, details: str) -> RawHeaders:
+def status_headers(code: str, details: str) -> list[tuple[bytes, bytes]]:
     text = quote(details, _UNESCAPED)
     # HTTP/2 allows no space at either end of a value.
     text = re.sub("^ | $", "%20", text)
