@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import product
 
 import pytest
 
@@ -89,7 +90,7 @@ def open_methods(server):
 
 
 def test_only_probes_are_open(server):
-    assert open_routes(server) == {("GET", path) for path in PROBES}
+    assert open_routes(server) == set(product(("GET", "HEAD"), PROBES))
     assert open_methods(server) == OPEN_METHODS
     assert server.request("GET", "/own", headers=BEARER).body == b"mine"
 
@@ -172,7 +173,7 @@ def test_mlserver_guards_every_route_under_a_root_path(tmp_path):
     env = {"KSERVE_V2_API_KEY": KEY}
     with launch("mlserver", "start", tmp_path, "--control-key", CONTROL, env=env) as server:
         for root in ("", "/team"):
-            assert open_routes(server, root) == {("GET", path) for path in PROBES}
+            assert open_routes(server, root) == set(product(("GET", "HEAD"), PROBES))
             assert server.request("GET", root + "/v2", headers=BEARER).status == 200
             assert server.request("POST", root + LOAD, headers=BEARER).status == 403
         assert open_methods(server) == OPEN_METHODS

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import RedirectResponse
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
 
 from kserve_v2.engine.service import Service
 from kserve_v2.front.console.views import model_view, server_view
@@ -35,7 +36,7 @@ _HEADERS = {
 OPEN_PATHS = frozenset({*_FILES, "/ui/"})
 
 
-def add_console(app: FastAPI, service: Service) -> None:
+def add_console(app: Starlette, service: Service) -> None:
     async def without_slash(request: Request) -> Response:
         return RedirectResponse("../ui")  # Relative, like the page's links, for proxies' prefixes.
 
@@ -49,7 +50,7 @@ def add_console(app: FastAPI, service: Service) -> None:
     handlers = {path: _sender(file) for path, file in _FILES.items()}
     handlers |= {"/ui/": without_slash, "/ui/api/server": server, "/ui/api/model": model}
     for path, handler in handlers.items():
-        app.add_api_route(path, handler, methods=["GET", "HEAD"], include_in_schema=False)
+        app.add_route(path, handler, methods=["GET", "HEAD"])
 
 
 def _sender(file: Path) -> Handler:

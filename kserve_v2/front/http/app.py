@@ -1,30 +1,31 @@
 """The REST routes that call no model, and the OpenAPI document of all."""
 
+import asyncio
+from functools import cache
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from kserve_v2.engine.service import Service
-from kserve_v2.front.http import extension_routes, schemas
+from kserve_v2.front.http import extension_routes
 from kserve_v2.front.http.inference_routes import ROUTES
 from kserve_v2.front.http.model_routes import ModelRoutes, hand_to
 from kserve_v2.front.http.replies import error_reply
 from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, readiness
 from kserve_v2.observability.metrics_page import CONTENT_TYPE, metrics_page
 from kserve_v2.protocol.errors import NotFound, ServingError, Unsupported, quoted
-from kserve_v2.protocol.version import __version__
 
 _V1_MODEL = "/v1/models/{name}"
-_EVENTS = {200: {"description": "An event for each reply", "content": {"text/event-stream": {}}}}
 
 
-def create_app(service: Service) -> FastAPI:
-    app = _bare_app(title="kserve-v2", version=__version__)
-    app.root_path = service.options.root_path.rstrip("/")
+def create_app(service: Service) -> Starlette:
+    app = _bare_app()
     app.router.default = ModelRoutes(service)
     routes = Routes(app)
-    app.openapi = routes.document  # type: ignore[method-assign]
+    _add_openapi(routes, service)
     _add_health(routes, service)
     _add_models(routes, service)
     _describe_inference(routes)
@@ -36,32 +37,32 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
-def create_metrics_app(service: Service) -> FastAPI:
-    app = _bare_app(openapi_url=None)
+def create_metrics_app(service: Service) -> Starlette:
+    app = _bare_app()
     _add_metrics(app, service)
     _add_health(Routes(app), service)  # for probes that have no client certificate
     return app
 
 
 def _add_models(routes: Routes, service: Service) -> None:
-    @routes.add("GET", "/v2", schemas.ServerMetadata)
+    @routes.add("GET", "/v2", "ServerMetadata")
     async def server_metadata(request: Request) -> Response:
         return json_reply(service.server_metadata())
 
-    @routes.add("GET", "/v1/models", schemas.ModelList, name="list_models_v1")
-    @routes.add("GET", "/v2/models", schemas.ModelList)
+    @routes.add("GET", "/v1/models", "ModelList", name="list_models_v1")
+    @routes.add("GET", "/v2/models", "ModelList")
     async def list_models(request: Request) -> Response:
         return json_reply({"models": service.catalog.names()})
 
     extension_routes.add_model_routes(routes, service)
 
-    @routes.add("GET", MODEL, schemas.ModelMetadata)
+    @routes.add("GET", MODEL, "ModelMetadata")
     async def model_metadata(request: Request) -> Response:
         return json_reply(service.model_metadata(*model_of(request)))
 
-    @routes.add("GET", _V1_MODEL, schemas.ModelReady, name="model_ready_v1")
-    @routes.add("GET", _V1_MODEL + "/versions/{version}", schemas.ModelReady, name="model_ready_v1")
-    @routes.add("GET", MODEL + "/ready", schemas.ModelReady)
+    @routes.add("GET", _V1_MODEL, "ModelReady", name="model_ready_v1")
+    @routes.add("GET", _V1_MODEL + "/versions/{version}", "ModelReady", name="model_ready_v1")
+    @routes.add("GET", MODEL + "/ready", "ModelReady")
     async def model_ready(request: Request) -> Response:
         """200 if the model can serve, and 503 if not."""
         name, version = model_of(request)
@@ -77,24 +78,25 @@ def _describe_inference(routes: Routes) -> None:
 
     for route in ROUTES:
         facts: dict[str, Any] = {"name": route.name, "description": route.description}
-        facts["responses"] = _EVENTS if route.as_events else {}
         for method in route.methods:
             for path in route.paths:
-                routes.add(method, path, route.reply, route.body, False, **facts)(not_served)
+                routes.add(method, path, route.reply, route.body, versioned=False, **facts)(
+                    not_served
+                )
 
 
 def _add_other_protocols(routes: Routes, service: Service) -> None:
     """What clients of KServe's v1 protocol and of TorchServe also call."""
 
-    @routes.add("GET", "/", schemas.Alive)
+    @routes.add("GET", "/", "Alive")
     async def alive(request: Request) -> Response:
         return json_reply({"status": "alive"})
 
-    @routes.add("POST", _V1_MODEL + ":explain", include_in_schema=False)
+    @routes.add("POST", _V1_MODEL + ":explain")
     async def explain(request: Request) -> Response:
         raise Unsupported("this server does not explain; give the InferenceService an explainer")
 
-    @routes.add("GET", "/ping", schemas.Alive)
+    @routes.add("GET", "/ping", "Alive")
     async def ping(request: Request) -> Response:
         """200 if the server is ready, and 503 if not."""
         for model in () if service.access else service.catalog:  # No key guards this route.
@@ -106,29 +108,41 @@ def _add_other_protocols(routes: Routes, service: Service) -> None:
 
 
 def _add_health(routes: Routes, service: Service) -> None:
-    @routes.add("GET", "/v2/health/live", schemas.Live)
+    @routes.add("GET", "/v2/health/live", "Live")
     async def server_live(request: Request) -> Response:
         return json_reply({"live": True})
 
-    @routes.add("GET", "/v2/health/ready", schemas.Ready)
+    @routes.add("GET", "/v2/health/ready", "Ready")
     async def server_ready(request: Request) -> Response:
         """200 if every model can serve, and 503 if not."""
         return readiness(await service.is_ready(), "the server")
 
 
-def _add_metrics(app: FastAPI, service: Service) -> None:
-    async def metrics() -> Response:
+def _add_metrics(app: Starlette, service: Service) -> None:
+    async def metrics(request: Request) -> Response:
         return Response(
             metrics_page(service.catalog, service.model_metrics), media_type=CONTENT_TYPE
         )
 
     if path := service.options.metrics_path:
-        app.add_api_route(path, metrics, include_in_schema=False)
+        app.add_route(path, metrics)
 
 
-def _bare_app(**options: Any) -> FastAPI:
-    # FastAPI's documentation pages load scripts from other hosts.
-    app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False, **options)
+def _add_openapi(routes: Routes, service: Service) -> None:
+    @cache
+    def document() -> dict[str, Any]:
+        from kserve_v2.front.http.openapi import openapi_document
+
+        return openapi_document(routes.operations, service.options.root_path.rstrip("/"))
+
+    @routes.add("GET", "/openapi.json")
+    async def openapi(request: Request) -> Response:
+        return json_reply(await asyncio.to_thread(document))
+
+
+def _bare_app() -> Starlette:
+    app = Starlette()
+    app.router.redirect_slashes = False
     for kind in (ServingError, HTTPException, Exception):
         app.add_exception_handler(kind, _on_error)
     return app

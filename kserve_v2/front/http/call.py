@@ -212,6 +212,7 @@ class HttpCall:
             "type": "http",
             "method": self.method.decode(),
             "path": unquote(self._place.raw_path),
+            "root_path": self._site.root_path,
             "raw_path": self._place.raw_path,
             "query_string": self._query,
             "headers": self._headers,

@@ -1,9 +1,6 @@
 """The routes that call a model. Each is a path and a codec; all else is the same for all."""
 
 from dataclasses import dataclass
-from typing import Any
-
-from pydantic import BaseModel
 
 from kserve_v2.front.codecs.codec import Decode
 from kserve_v2.front.codecs.generate import decode_generate
@@ -11,7 +8,6 @@ from kserve_v2.front.codecs.predictions import decode_prediction
 from kserve_v2.front.codecs.unread import pass_unread
 from kserve_v2.front.codecs.v1 import decode_v1
 from kserve_v2.front.codecs.v2_requests import decode_request
-from kserve_v2.front.http import schemas
 
 
 @dataclass(frozen=True)
@@ -23,9 +19,9 @@ class InferenceRoute:
     can_stream: bool = False  # whether it takes models that stream
     as_events: bool = False  # whether it sends each reply as an event, or takes exactly one
     inline_bytes: int = 8 << 10  # A larger body is decoded off the event loop.
-    # For OpenAPI:
-    body: type[BaseModel] | None = None
-    reply: Any = None
+    # For OpenAPI, as in `routing.Operation`:
+    body: str = ""
+    reply: str = "events"
     description: str = ""
 
 
@@ -38,7 +34,7 @@ PREDICTIONS = InferenceRoute(
     ("/predictions/{name}", "/predictions/{name}/{version}"),
     decode_prediction,
     methods=("POST", "PUT"),
-    reply=schemas.Outputs,
+    reply="Outputs",
     description="Files, form fields, plain JSON, CSV or bare bytes. The reply is by output name.",
 )
 # For the paths that a model declares, and for /predictions if the model reads that itself.
@@ -50,8 +46,8 @@ ROUTES = (
         _v2("/infer"),
         decode_request,
         inline_bytes=4 << 20,
-        body=schemas.InferenceRequest,
-        reply=schemas.InferenceResponse,
+        body="InferenceRequest",
+        reply="InferenceResponse",
         description="Tensors may also be binary: see the header Inference-Header-Content-Length.",
     ),
     InferenceRoute(
@@ -59,24 +55,24 @@ ROUTES = (
         _v2("/generate"),
         decode_generate,
         can_stream=True,
-        body=schemas.GenerateRequest,
-        reply=schemas.GenerateResponse,
+        body="GenerateRequest",
+        reply="GenerateResponse",
     ),
     *(
         InferenceRoute(
             "generate_stream", _v2(end), decode_generate, can_stream=True, as_events=True, body=body
         )
         for end, body in (
-            ("/infer_stream", schemas.InferenceRequest),
-            ("/generate_stream", schemas.GenerateRequest),
+            ("/infer_stream", "InferenceRequest"),
+            ("/generate_stream", "GenerateRequest"),
         )
     ),
     InferenceRoute(
         "predict",
         ("/v1/models/{name}/versions/{version}:predict", "/v1/models/{name}:predict"),
         decode_v1,
-        body=schemas.Instances,
-        reply=schemas.Predictions,
+        body="Instances",
+        reply="Predictions",
     ),
     PREDICTIONS,
 )

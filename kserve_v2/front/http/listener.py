@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from kserve_v2.front.http.connection import Connection
+from kserve_v2.front.http.replies import FIRST_LINES
 from kserve_v2.front.http.site import Site
 
 # A caller who is sending as we stop should get a reply that says so, and not a reset.
@@ -26,6 +27,11 @@ class HttpListener:
             ssl=tls,
             ssl_handshake_timeout=self._site.service.options.read_timeout_secs if tls else None,
         )
+        self._renew_date()
+
+    def _renew_date(self) -> None:
+        FIRST_LINES.clear()
+        self._timer = asyncio.get_running_loop().call_later(1, self._renew_date)
 
     async def finish(self, grace: float) -> None:
         """Wait for the requests that have begun. Probes and refusals go on meanwhile."""
@@ -38,6 +44,7 @@ class HttpListener:
     async def stop(self, grace: float) -> None:
         """Stop accepting, close idle connections, and let the others finish."""
         self._server.close()
+        self._timer.cancel()
         for connection in list(self._connections):
             connection.shut_down()
         await _while(lambda: bool(self._connections), grace)

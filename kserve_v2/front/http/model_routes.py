@@ -3,8 +3,8 @@
 from functools import lru_cache
 from re import Pattern
 
-from fastapi import Response
 from starlette.exceptions import HTTPException
+from starlette.responses import Response
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 

@@ -1,6 +1,7 @@
 """The parts of an HTTP reply that every route shares, and replies that are sent in pieces."""
 
 from collections.abc import Iterable, Iterator
+from email.utils import formatdate
 from http import HTTPStatus
 from itertools import chain
 
@@ -12,12 +13,24 @@ from kserve_v2.observability.failures import report_failure
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import RawHeaders
 
-STATUS_LINE = {code: b"HTTP/1.1 %d \r\n" % code for code in range(100, 600)} | {
-    each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode() for each in HTTPStatus
-}
+_PHRASES = {each.value: each.phrase for each in HTTPStatus}
 EVENTS = b"content-type: text/event-stream; charset=utf-8\r\ncache-control: no-cache\r\n"
 _ADVICE = {401: b"www-authenticate: Bearer\r\n", 503: b"retry-after: 1\r\n"}
 _COMPRESS_AT_ONCE = 1 << 17
+
+
+class _FirstLines(dict[int, bytes]):
+    """Each status's line, and the date. The listener clears it every second."""
+
+    def __missing__(self, status: int) -> bytes:
+        lines = (
+            f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\ndate: {formatdate(usegmt=True)}\r\n"
+        )
+        self[status] = encoded = lines.encode()
+        return encoded
+
+
+FIRST_LINES = _FirstLines()
 
 
 def error_reply(

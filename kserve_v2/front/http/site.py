@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import httptools
-from fastapi import FastAPI
+from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import compile_path
@@ -45,13 +45,14 @@ class Site:
     def __init__(
         self,
         service: Service,
-        app: FastAPI,
+        app: Starlette,
         routes: Sequence[InferenceRoute] = (),
         open_paths: Collection[str] = (),
     ) -> None:
         """A GET of one of `open_paths` needs no key. With no routes, it is the metrics port."""
         options = service.options
         self.service, self.app = service, app
+        self.root_path = options.root_path.rstrip("/") if routes else ""
         self.route_metrics = service.route_metrics if routes else None
         self._access = service.access if routes else None
         self._open_paths = open_paths
@@ -118,7 +119,7 @@ class Site:
 
     def _find_place(self, method: bytes, url: bytes) -> Place:
         raw_path = httptools.parse_url(url).path or b"/"
-        path, root = unquote(raw_path.decode("ascii")), self.app.root_path
+        path, root = unquote(raw_path.decode("ascii")), self.root_path
         path = path[len(root) :] if path.startswith(root + "/") else path
         for pattern, template, route in () if b"%2f" in raw_path.lower() else self._patterns:
             if method.decode() in route.methods and (match := pattern.fullmatch(path)):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from kserve_v2.engine.unsent_replies import UnsentReplies
-from kserve_v2.front.http.replies import STATUS_LINE
+from kserve_v2.front.http.replies import FIRST_LINES
 from kserve_v2.protocol.errors import as_serving_error
 
 _CLOSE = b"connection: close\r\n"
@@ -41,9 +41,9 @@ class Writer:
     ) -> None:
         size = len(body) if isinstance(body, bytes) else sum(map(len, body))
         closing = b"" if call.keep_alive else _CLOSE
-        head = b"%b%b%bcontent-length: %d\r\n\r\n" % (STATUS_LINE[status], lines, closing, size)
+        head = b"%b%b%bcontent-length: %d\r\n\r\n" % (FIRST_LINES[status], lines, closing, size)
         if status in (204, 304):
-            self.write(b"%b%b%b\r\n" % (STATUS_LINE[status], lines, closing))
+            self.write(b"%b%b%b\r\n" % (FIRST_LINES[status], lines, closing))
         elif call.method == b"HEAD":
             self.write(head)
         elif size < _JOIN_BELOW:
@@ -94,7 +94,7 @@ class PiecewiseReply:
         self._writer = writer
         self._keep_alive, self._is_chunked = call.keep_alive, call.can_chunk
         lines += b"transfer-encoding: chunked\r\n" * call.can_chunk + _CLOSE * (not call.keep_alive)
-        writer.write(b"%b%b\r\n" % (STATUS_LINE[status], lines))
+        writer.write(b"%b%b\r\n" % (FIRST_LINES[status], lines))
         self._parts: asyncio.Queue[
             tuple[Iterable[bytes | memoryview], int, Callable[[], None] | None]
         ] = asyncio.Queue()

@@ -1,6 +1,8 @@
 """HTTP/1.1 itself, over raw sockets."""
 
 import json
+import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 
@@ -176,3 +178,31 @@ def test_a_caller_who_falls_silent_is_closed_at_any_stage(monkeypatch):
                 wire.send(start)
                 assert wire.reply().status == 408
                 assert wire.is_closed()
+
+
+@pytest.mark.parametrize("path", ["/v2/health/live", "/v2/health/ready", "/v2/models/echo/ready"])
+def test_head_gives_the_headers_of_get_and_no_body(server, path):
+    got, headed = server.get(path), server.request("HEAD", path)
+    assert (headed.status, headed.body) == (200, b"")
+    assert headed.headers["content-length"] == str(len(got.body))
+    with Wire(server) as wire:
+        wire.send(head("Connection: close", method="HEAD", path=path))
+        assert wire.reply().body == b""
+
+
+def test_every_reply_has_the_date(server):
+    def date_of(request):
+        return parsedate_to_datetime(ask(server, request).headers["date"]).timestamp()
+
+    for request in (LIVE, post(infer_body()), post(b"{"), BROKEN["url"]):
+        assert abs(date_of(request) - time.time()) < 60
+    first = date_of(LIVE)
+    wait_for(lambda: date_of(LIVE) > first, "the date to move on")
+
+
+def test_a_connection_that_sends_nothing_is_closed():
+    with (
+        Server({}, http_port=0, grpc_port=None, read_timeout_secs=0.1) as server,
+        Wire(server) as wire,
+    ):
+        assert wire.is_closed()
