@@ -22,6 +22,8 @@ class Model:
 
     inputs: Sequence[TensorSpec] = ()
     outputs: Sequence[TensorSpec] = ()
+    # For each name, its default; or bool, int, float or str, if it has none.
+    request_parameters: Mapping[str, Any] = MappingProxyType({})
     max_batch_size: int = 0  # rows; 0 is never merged and never split
     check_inputs: bool = True
     check_outputs: bool = True

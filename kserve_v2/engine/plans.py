@@ -6,6 +6,7 @@ from kserve_v2.engine.extensions.shared_memory import take_regions
 from kserve_v2.protocol.checks import check_form
 from kserve_v2.protocol.classification import take_count
 from kserve_v2.protocol.messages import Form, Parameters
+from kserve_v2.protocol.parameters import take_declared
 from kserve_v2.protocol.schedule import UNSCHEDULED, Schedule, take_schedule
 from kserve_v2.protocol.target import Target
 
@@ -27,7 +28,9 @@ class Plan:
 def make_plan(target: Target, given: Form, checked: bool) -> Plan:
     """Raises InvalidRequest. A call to a model's own route is not `checked` against its specs."""
     parameters = dict(given.parameters)
+    declared = take_declared(target.signature.parameters, parameters)  # even of a reserved name
     schedule = UNSCHEDULED if target.dialect.free_parameters else take_schedule(parameters)
+    parameters |= declared
     of_inputs = {name: dict(each) for name, each in given.input_parameters.items()}
     of_outputs = {name: dict(each) for name, each in given.output_parameters.items()}
     classes = {name: n for name, each in of_outputs.items() if (n := take_count(name, each))}

@@ -110,6 +110,7 @@ class Service:
             "platform": signature.platform,
             "inputs": [_tensor_metadata(spec) for spec in signature.inputs],
             "outputs": [_tensor_metadata(spec) for spec in signature.outputs],
+            **({"parameters": signature.parameters} if signature.parameters else {}),
             **model.description.metadata,
         }
 
@@ -215,4 +216,5 @@ def _streams(name: str, transport: str) -> Unsupported:
 
 
 def _tensor_metadata(spec: TensorSpec) -> dict[str, Any]:
-    return {"name": spec.name, "datatype": spec.datatype.value, "shape": list(spec.shape)}
+    more = {"parameters": {"columns": list(spec.columns)}} if spec.columns else {}
+    return {"name": spec.name, "datatype": spec.datatype.value, "shape": list(spec.shape), **more}

@@ -1,12 +1,13 @@
 """What a model says about its tensors."""
 
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from kserve_v2.protocol.datatypes import BY_NAME, Datatype
 from kserve_v2.protocol.errors import quoted, suggestion
+from kserve_v2.protocol.parameters import Declared
 
 
 @dataclass(frozen=True, init=False)
@@ -17,6 +18,7 @@ class TensorSpec:
     An output with `default=False` is sent only to callers who name it. Requests may share a
     call of `execute` whatever the shapes of their `ragged` inputs. In plain JSON bodies, a `json`
     input takes any value as its JSON text, and an `untyped` one its values' datatype and shape.
+    `columns` names the places of an output's last dimension, such as a classifier's classes.
     """
 
     name: str
@@ -28,6 +30,7 @@ class TensorSpec:
     ragged: bool
     json: bool
     untyped: bool
+    columns: tuple[str, ...]
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class TensorSpec:
         ragged: bool = False,
         json: bool = False,
         untyped: bool = False,
+        columns: Iterable[object] = (),
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"a tensor's name must be a non-empty string, got {name!r}")
@@ -52,6 +56,9 @@ class TensorSpec:
             raise ValueError(f"{where}: {'text' if text else 'json'}=True needs the datatype BYTES")
         if not all(hasattr(size, "__index__") and size >= -1 for size in shape):
             raise ValueError(f"{where}: shape {shape!r} must hold sizes, or -1 for any size")
+        names = tuple(map(str, columns))
+        if names and (not len(shape) or shape[-1] not in (-1, len(names))):
+            raise ValueError(f"{where}: {len(names)} columns do not fit the shape {list(shape)}")
         vars(self).update(
             name=str(name),
             datatype=BY_NAME[datatype],
@@ -62,6 +69,7 @@ class TensorSpec:
             ragged=bool(ragged),
             json=bool(json),
             untyped=bool(untyped),
+            columns=names,
         )
 
     def fits(self, shape: tuple[int, ...]) -> bool:
@@ -85,6 +93,12 @@ class Signature:
     check_outputs: bool = True
     mix_parameters: bool = False
     streams_on_request: bool = False
+    parameters: Declared = field(default_factory=dict, hash=False)
+
+    def columns_of(self, output: str, shape: tuple[int, ...]) -> tuple[str, ...]:
+        """The names for the last dimension of an output that has this shape, if they fit it."""
+        spec = self.outputs_by_name.get(output)
+        return spec.columns if spec and shape[-1:] == (len(spec.columns),) else ()
 
     @cached_property
     def inputs_by_name(self) -> dict[str, TensorSpec]:

@@ -15,6 +15,7 @@ from kserve_v2.ipc.description import Description
 from kserve_v2.protocol.errors import LoadError, ServingError, quoted
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.outputs import conform_outputs
+from kserve_v2.protocol.parameters import declare
 from kserve_v2.protocol.specs import Signature, TensorSpec
 from kserve_v2.worker.sanitize import as_json
 
@@ -38,6 +39,7 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
         check_outputs=bool(model.check_outputs),
         mix_parameters=bool(model.mix_parameters),
         streams_on_request=bool(model.streams_on_request),
+        parameters=declare(model.request_parameters),
     )
     unmerged = signature.mix_parameters or any(spec.ragged for spec in signature.inputs)
     if (unmerged or model.http_routes) and not _overrides(model, "execute"):

@@ -9,6 +9,7 @@ import numpy as np
 from kserve_v2.api.context import Request, SequenceState
 from kserve_v2.ipc.description import Description
 from kserve_v2.protocol.errors import LoadError
+from kserve_v2.protocol.parameters import take_declared
 
 
 class WarmUp:
@@ -23,7 +24,8 @@ class WarmUp:
             rows = slice(None)
             if description.settings.max_batch_size and inputs:
                 rows = slice(start, start := start + len(next(iter(inputs.values()))))
-            request = Request(self, "", {}, inputs, outputs, {}, {}, [], b"", rows)
+            defaults = take_declared(description.signature.parameters, {})
+            request = Request(self, "", defaults, inputs, outputs, {}, {}, [], b"", rows)
             if description.settings.sequences:
                 request.sequence = SequenceState(0, True, True, slot, {})
             self.requests.append(request)

@@ -92,6 +92,34 @@ class Counter(Model):
             if "report" in given:
                 Path(given["report"]).write_text(str(made))
 """
+# Declares request parameters, and names the columns of an output.
+SCORER = """
+import json
+
+class Scorer(Model):
+    inputs = [TensorSpec("x", "FP32", [-1, 2])]
+    outputs = [
+        TensorSpec("over", "BOOL", [-1]),
+        TensorSpec("shares", "FP32", [-1, 2], default=False, columns=["no", 'a, "b"']),
+        TensorSpec("seen", "BYTES", [-1], default=False),
+        TensorSpec("contributions", "FP32", [-1, 2], default=False),
+    ]
+    request_parameters = {"threshold": 0.5, "top_k": int, "strict": False, "timeout": "never"}
+    warm_up_calls = [[{"x": [[1.0, 2.0]]}]]
+
+    def predict(self, inputs, context):
+        x, seen = inputs["x"], json.dumps([context.parameters, context.request.query])
+        over = x[:, 0] > context.parameters["threshold"]
+        return {"over": over, "shares": x, "seen": [seen] * len(x), "contributions": -x}
+"""
+UNCHECKED = """
+class Unchecked(Model):
+    check_inputs = check_outputs = False
+
+    def predict(self, inputs, context):
+        context.request.response_headers["X-Model-Version"] = "mine"
+        return {"a": [1], "b": [2], "c": [[3, 4]]}
+"""
 USES_TRITONCLIENT = """
 import tritonclient.grpc
 
@@ -116,6 +144,8 @@ def write_common_models(root):
 
 def write_rest_models(root):
     write_model(root / "café crème", ECHO, IN_A_THREAD)
+    write_model(root / "scorer", SCORER, IN_A_THREAD)
+    write_model(root / "unchecked", UNCHECKED, IN_A_THREAD)
     for name, datatype, shape, rows in [
         ("pairs", "FP32", [-1, 2], 0),
         ("row", "FP32", [-1, -1], 4),

@@ -48,22 +48,32 @@ class BoosterModel(Model, ABC):
             ) from None
         self.outputs = [
             TensorSpec(
-                name, Datatype.of(array.dtype), [-1, *array.shape[1:]], default=name == "predict"
+                name,
+                Datatype.of(array.dtype),
+                [-1, *array.shape[1:]],
+                default=name == "predict",
+                columns=range(array.shape[-1]) if name == "predict_proba" else (),
             )
             for name, array in results.items()
-        ]
+        ] + self._contribution_specs(self.example)
 
     def predict(self, inputs: Tensors, context: Context) -> Tensors:
         return self.run(inputs, context.outputs)
 
     def run(self, inputs: Tensors, outputs: Sequence[str] = ()) -> Tensors:
-        """`predict` and, for a classifier, `predict_proba`: those named, or both."""
+        """`predict` and, for a classifier, `predict_proba`: those named, or both.
+
+        `contributions` is there only if it is named.
+        """
         scores = self.scores(inputs)
         results = {}
         for name in outputs or self._names:
-            if name not in self._names:
+            if name == "contributions":
+                values = self.contributions(inputs, all_trees=False)
+                results[name] = values[:, 0] if values.shape[1] == 1 else values
+            elif name not in self._names:
                 raise KeyError(f"no output {name!r}; the model has {', '.join(self._names)}")
-            if name == "predict_proba":
+            elif name == "predict_proba":
                 results[name] = self.probabilities(inputs, scores)
             else:
                 results[name] = self._labels(scores) if self.is_classifier else scores
@@ -84,10 +94,24 @@ class BoosterModel(Model, ABC):
         """A column for each class, given the `scores` of these inputs."""
         return np.stack([1 - scores, scores], axis=1) if scores.ndim == 1 else scores
 
-    def contributions(self, inputs: Tensors) -> Array:
-        """SHAP values over all trees: `[N, classes or 1, features + 1]`, with the bias last."""
+    def contributions(self, inputs: Tensors, *, all_trees: bool = True) -> Array:
+        """SHAP values: `[N, classes or 1, features + 1]`, with the bias last."""
         matrix = self._table.matrix(inputs)
-        return self._contributions(matrix).reshape(len(matrix), -1, self.features.count + 1)
+        try:
+            values = self._contributions(matrix, all_trees)
+        except ValueError as error:
+            raise bad_inputs(inputs, f"the model refused it: {summary(error, 200)}") from None
+        return values.reshape(len(matrix), -1, self.features.count + 1)
+
+    def _contribution_specs(self, row: Tensors) -> list[TensorSpec]:
+        try:
+            [(name, array)] = self.run(row, ["contributions"]).items()
+        except Exception as error:  # The libraries have none for some kinds of tree.
+            log.info("%s: contributions are not served: %s", self.file, summary(error))
+            return []
+        columns = [*(self.features.names or range(self.features.count)), "bias"]
+        shape = [-1, *array.shape[1:]]
+        return [TensorSpec(name, Datatype.of(array.dtype), shape, default=False, columns=columns)]
 
     def _labels(self, scores: Array) -> Array:
         labels: Array = scores > 0.5 if scores.ndim == 1 else scores.argmax(axis=1)
@@ -101,4 +125,4 @@ class BoosterModel(Model, ABC):
     def _scores(self, matrix: Array, all_trees: bool) -> Array: ...
 
     @abstractmethod
-    def _contributions(self, matrix: Array) -> Array: ...
+    def _contributions(self, matrix: Array, all_trees: bool) -> Array: ...

@@ -14,4 +14,6 @@ Encode: TypeAlias = Callable[[InferResponse], Encoded]
 # Takes the body and the headers. It also gives the function that will write the replies.
 Decode: TypeAlias = Callable[[bytes, Mapping[bytes, bytes], Target], tuple[InferRequest, Encode]]
 
+# Among the headers: the query, if there is one. No real name has a colon.
+QUERY = b":query"
 JSON = b"content-type: application/json\r\n"

@@ -51,6 +51,10 @@ def model_view(model: ServedModel, options: Options) -> dict[str, Any]:
         "max_batch_size": settings.max_batch_size if settings.merge_requests else 0,
         "inputs": [_spec(spec) for spec in signature.inputs],
         "outputs": [_spec(spec) for spec in signature.outputs],
+        "parameters": [  # Defaults go as text, since JavaScript would round the integers.
+            [name, each["type"], json.dumps(each["default"], ensure_ascii=False) if "default" in each else ""]
+            for name, each in signature.parameters.items()
+        ],
         "notes": model.notes,
         "settings": [
             {"key": key, "value": json.dumps(value), "is_default": value == defaults[key]}

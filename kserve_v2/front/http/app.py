@@ -13,10 +13,11 @@ from kserve_v2.engine.service import Service
 from kserve_v2.front.http import extension_routes
 from kserve_v2.front.http.inference_routes import ROUTES
 from kserve_v2.front.http.model_routes import ModelRoutes, hand_to
+from kserve_v2.front.http.option_schemas import with_call_options
 from kserve_v2.front.http.replies import error_reply
 from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, readiness
 from kserve_v2.observability.metrics_page import CONTENT_TYPE, metrics_page
-from kserve_v2.protocol.errors import NotFound, ServingError, Unsupported, quoted
+from kserve_v2.protocol.errors import NotFound, ServingError, quoted
 
 _V1_MODEL = "/v1/models/{name}"
 
@@ -92,10 +93,6 @@ def _add_other_protocols(routes: Routes, service: Service) -> None:
     async def alive(request: Request) -> Response:
         return json_reply({"status": "alive"})
 
-    @routes.add("POST", _V1_MODEL + ":explain")
-    async def explain(request: Request) -> Response:
-        raise Unsupported("this server does not explain; give the InferenceService an explainer")
-
     @routes.add("GET", "/ping", "Alive")
     async def ping(request: Request) -> Response:
         """200 if the server is ready, and 503 if not."""
@@ -137,7 +134,7 @@ def _add_openapi(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", "/openapi.json")
     async def openapi(request: Request) -> Response:
-        return json_reply(await asyncio.to_thread(document))
+        return json_reply(with_call_options(await asyncio.to_thread(document), service.catalog))
 
 
 def _bare_app() -> Starlette:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 from kserve_v2.engine.uploads import FREE_BYTES
-from kserve_v2.front.codecs.codec import Body, Encode
+from kserve_v2.front.codecs.codec import QUERY, Body, Encode
 from kserve_v2.front.http.decode_pool import decode_in_pool
 from kserve_v2.front.http.inference_routes import PREDICTIONS, UNREAD, InferenceRoute
 from kserve_v2.front.http.replies import EVENTS, compressed, error_reply, event_of
@@ -59,6 +59,8 @@ class HttpCall:
         self.method, self._headers = method, headers
         self.header = dict(headers)
         path, _, self._query = url.partition(b"?")
+        if self._query:
+            self.header[QUERY] = self._query
         self._place = site.place_of(method, path)
         self.keep_alive = self.can_chunk = True
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kserve_v2.front.codecs.call_options import with_options
 from kserve_v2.front.codecs.codec import Decode
 from kserve_v2.front.codecs.generate import decode_generate
 from kserve_v2.front.codecs.predictions import decode_prediction
@@ -32,7 +33,7 @@ def _v2(ending: str) -> tuple[str, ...]:
 PREDICTIONS = InferenceRoute(
     "predictions",
     ("/predictions/{name}", "/predictions/{name}/{version}"),
-    decode_prediction,
+    with_options(decode_prediction),
     methods=("POST", "PUT"),
     reply="Outputs",
     description="Files, form fields, plain JSON, CSV or bare bytes. The reply is by output name.",
@@ -53,26 +54,34 @@ ROUTES = (
     InferenceRoute(
         "generate",
         _v2("/generate"),
-        decode_generate,
+        with_options(decode_generate),
         can_stream=True,
         body="GenerateRequest",
         reply="GenerateResponse",
     ),
     *(
         InferenceRoute(
-            "generate_stream", _v2(end), decode_generate, can_stream=True, as_events=True, body=body
+            "generate_stream", _v2(end), decode, can_stream=True, as_events=True, body=body
         )
-        for end, body in (
-            ("/infer_stream", "InferenceRequest"),
-            ("/generate_stream", "GenerateRequest"),
+        for end, decode, body in (
+            ("/infer_stream", decode_generate, "InferenceRequest"),
+            ("/generate_stream", with_options(decode_generate, as_events=True), "GenerateRequest"),
         )
     ),
     InferenceRoute(
         "predict",
         ("/v1/models/{name}/versions/{version}:predict", "/v1/models/{name}:predict"),
-        decode_v1,
+        with_options(decode_v1),
         body="Instances",
         reply="Predictions",
+    ),
+    InferenceRoute(
+        "explain",
+        ("/v1/models/{name}/versions/{version}:explain", "/v1/models/{name}:explain"),
+        with_options(decode_v1, explains=True),
+        body="Instances",
+        reply="Explanations",
+        description="For a model that has the output `contributions`.",
     ),
     PREDICTIONS,
 )

@@ -35,6 +35,9 @@ class TensorMetadata(BaseModel):
     name: str
     datatype: Datatype
     shape: list[int] = Field(description="-1 is any size.")
+    parameters: dict[str, Any] | None = Field(
+        None, description="`columns` names the places of the last dimension, such as classes."
+    )
 
 
 class ModelMetadata(BaseModel):
@@ -43,6 +46,9 @@ class ModelMetadata(BaseModel):
     platform: str
     inputs: list[TensorMetadata]
     outputs: list[TensorMetadata]
+    parameters: dict[str, Any] | None = Field(
+        None, description="The `type` and any `default` of each request parameter."
+    )
 
 
 class ModelList(BaseModel):
@@ -170,6 +176,10 @@ class Instances(BaseModel):
 
 class Predictions(BaseModel):
     predictions: Any
+
+
+class Explanations(Predictions):
+    explanations: Any
 
 
 class Outputs(BaseModel, extra="allow"):

@@ -18,7 +18,7 @@ from kserve_v2_adapters.frameworks.huggingface.files import (
     task_of,
 )
 from kserve_v2_adapters.frameworks.huggingface.lengths import TokenLimit
-from kserve_v2_adapters.frameworks.huggingface.parameters import BY_TASK, checked
+from kserve_v2_adapters.frameworks.huggingface.parameters import BY_TASK, checked, declared
 
 _OPTIONS = {"task": str, "model": str, "revision": str, "parameters": Mapping}
 _ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
@@ -53,7 +53,7 @@ class HuggingFaceModel(Model):
                 "or call the model from a model.py"
             )
         try:
-            self._defaults = checked(self.task, self.options.get("parameters", {}))
+            self.request_parameters = declared(self.task, self.options.get("parameters", {}))
         except InvalidRequest as error:
             raise LoadError(f"[options.parameters]: {error}") from None
         self.pipeline = open_pipeline(self.task, source, revision=revision)
@@ -69,7 +69,7 @@ class HuggingFaceModel(Model):
         self._may_pad &= self.max_batch_size > 0
 
     def predict(self, inputs: Tensors, context: Context) -> Tensors:
-        parameters = {**self._defaults, **checked(self.task, context.parameters)}
+        parameters = checked(self.task, context.parameters)
         pooling, normalize = parameters.pop("pooling", "mean"), parameters.pop("normalize", False)
         results = self._results(inputs, parameters)
         outputs: Tensors = {}

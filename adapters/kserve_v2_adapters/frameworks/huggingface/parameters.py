@@ -14,29 +14,31 @@ from kserve_v2_adapters.common.tensors import listed, quoted
 
 
 class _Rule(NamedTuple):
+    kind: type
     wanted: str
     fits: Callable[[Any], bool]
 
 
 def _count(least: int, most: int) -> _Rule:
     return _Rule(
-        f"a whole number from {least} to {most}", lambda v: type(v) is int and least <= v <= most
+        int, f"a whole number from {least} to {most}", lambda v: type(v) is int and least <= v <= most
     )
 
 
 def _choice(*choices: str) -> _Rule:
-    return _Rule(f"one of {listed(choices)}", lambda v: v in choices)
+    return _Rule(str, f"one of {listed(choices)}", lambda v: v in choices)
 
 
 def _are_texts(value: Any) -> bool:
     return type(value) is list and len(value) <= 256 and all(type(each) is str for each in value)
 
 
-_FLAG = _Rule("true or false", lambda v: type(v) is bool)
-_POSITIVE = _Rule("a number above 0", lambda v: type(v) in (int, float) and v > 0)
-_TEXT = _Rule("text", lambda v: type(v) is str)
-_TEXTS = _Rule("up to 256 texts, as a JSON list or with commas between them", _are_texts)
+_FLAG = _Rule(bool, "true or false", lambda v: type(v) is bool)
+_POSITIVE = _Rule(float, "a number above 0", lambda v: type(v) in (int, float) and v > 0)
+_TEXT = _Rule(str, "text", lambda v: type(v) is str)
+_TEXTS = _Rule(str, "up to 256 texts, as a JSON list or with commas between them", _are_texts)
 _TEMPLATE = _Rule(
+    str,
     "text with one {} for the label",
     lambda v: type(v) is str and bool(re.fullmatch(r"[^{}]*\{\}[^{}]*", v)),
 )
@@ -72,6 +74,19 @@ BY_TASK: dict[str, dict[str, _Rule]] = {
         "multi_label": _FLAG,
     },
 }
+
+
+_OWN_DEFAULTS = {"truncation": False, "pooling": "mean", "normalize": False}
+
+
+def declared(task: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """For `request_parameters`. One with no default here is left to the pipeline."""
+    rules = {**BY_TASK[task], "truncation": _FLAG}
+    known = _OWN_DEFAULTS | {
+        name: orjson.dumps(value).decode() if type(value) is list else value
+        for name, value in checked(task, defaults).items()
+    }
+    return {name: known.get(name, rule.kind) for name, rule in rules.items()}
 
 
 def checked(task: str, parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class LightGBMModel(BoosterModel):
         # The file ends at the best iteration, unless it was saved with another.
         return np.asarray(self.booster.predict(matrix, num_threads=self._threads))
 
-    def _contributions(self, matrix: Array) -> Array:
+    def _contributions(self, matrix: Array, all_trees: bool) -> Array:
         values = self.booster.predict(matrix, pred_contrib=True, num_threads=self._threads)
         return np.asarray(values)
 

@@ -204,12 +204,13 @@ def params_of(schema: Any, parameters: Mapping[str, Any]) -> dict[str, Any]:
             raise InvalidRequest(
                 f"parameter {quoted(name)}: no such parameter; the model takes {listed(known)}"
             )
-        if known[name].shape and isinstance(value, str):  # The protocol has no list parameters.
+        is_nested = known[name].shape or hasattr(known[name].dtype, "properties")
+        if is_nested and isinstance(value, str):  # The protocol has no list parameters.
             try:
                 value = orjson.loads(value)
             except orjson.JSONDecodeError:
                 raise InvalidRequest(
-                    f'parameter {quoted(name)}: send the list as JSON text, such as "[1, 2]"'
+                    f'parameter {quoted(name)}: send it as JSON text, such as "[1, 2]"'
                 ) from None
         params[name] = value
     return params

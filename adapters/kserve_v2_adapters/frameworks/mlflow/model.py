@@ -16,6 +16,7 @@ from kserve_v2_adapters.common.batch_probe import (
     judge,
 )
 from kserve_v2_adapters.common.tensors import AnyShapeSpec, Tensors, listed, quoted
+from kserve_v2_adapters.frameworks.mlflow.declared import declared_params, without_defaults
 from kserve_v2_adapters.frameworks.mlflow.files import call_pyfunc, read_pyfunc
 from kserve_v2_adapters.frameworks.mlflow.inputs import inputs_of, params_of, specs_of
 from kserve_v2_adapters.frameworks.mlflow.outputs import SINGLE_OUTPUT, to_tensors
@@ -37,6 +38,7 @@ class MLflowModel(Model):
         metadata = self.pyfunc.metadata
         self._inputs = inputs_of(metadata.get_input_schema())
         self._params = metadata.get_params_schema()
+        self.request_parameters = declared_params(self._params)
         outputs = metadata.get_output_schema()
         declared = specs_of(outputs, SINGLE_OUTPUT) if outputs else []
         self._single_name = declared[0].name if len(declared) == 1 else SINGLE_OUTPUT
@@ -49,7 +51,8 @@ class MLflowModel(Model):
             self.max_batch_size = announce(self.path, self._judge())
 
     def predict(self, inputs: Tensors, context: Context) -> Tensors:
-        results = self.run(inputs, params_of(self._params, context.parameters))
+        given = without_defaults(context.parameters, self.request_parameters)
+        results = self.run(inputs, params_of(self._params, given))
         wanted = context.outputs
         if self.check_outputs or not all(request.outputs for request in context.requests):
             return results

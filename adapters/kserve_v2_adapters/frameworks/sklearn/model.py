@@ -103,8 +103,15 @@ class SklearnModel(Model):
                 log.warning("%s: %s is not served: %s", self.file, name, summary(error))
                 continue
             shape = [-1, *(-1 if row is None else size for size in example.shape[1:])]
-            specs.append(AnyShapeSpec(name, datatype, shape, default=not specs))
+            columns = self._classes(shape) if name == "predict_proba" else ()
+            specs.append(AnyShapeSpec(name, datatype, shape, default=not specs, columns=columns))
         return specs
+
+    def _classes(self, shape: list[int]) -> Sequence[Any]:
+        """Nothing for an estimator with several targets, each of which has its own."""
+        classes = list(getattr(self.estimator, "classes_", ()))
+        fits = shape[1:] in ([-1], [len(classes)]) and all(np.ndim(each) == 0 for each in classes)
+        return classes if fits else ()
 
     def _presumed_result(self, method: str) -> Array:
         if method != "predict":

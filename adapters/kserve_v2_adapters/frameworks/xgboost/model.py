@@ -57,7 +57,7 @@ class XGBoostModel(BoosterModel):
         self._has_classes = int(learner["learner_model_param"]["num_class"]) > 1
         self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
         best = booster.attr("best_iteration")
-        best_trees = (0, 0 if best is None or self._is_linear else int(best) + 1)
+        self._best_trees = best_trees = (0, 0 if best is None or self._is_linear else int(best) + 1)
         self._scorers = {
             (all_trees, margins): DenseScorer(booster, (0, 0) if all_trees else best_trees, margins)
             for all_trees in (False, True)
@@ -77,9 +77,17 @@ class XGBoostModel(BoosterModel):
             raise ValueError(LIBRARY_NOISE.sub("", str(error))) from None
         return np.asarray(scores)
 
-    def _contributions(self, matrix: Array) -> Array:
-        data = self._data(matrix)
-        return np.asarray(self.booster.predict(data, pred_contribs=True, validate_features=False))
+    def _contributions(self, matrix: Array, all_trees: bool) -> Array:
+        try:
+            values = self.booster.predict(
+                self._data(matrix),
+                pred_contribs=True,
+                validate_features=False,
+                iteration_range=(0, 0) if all_trees else self._best_trees,
+            )
+        except ValueError as error:
+            raise ValueError(LIBRARY_NOISE.sub("", str(error))) from None
+        return np.asarray(values)
 
     def _data(self, matrix: Array) -> Any:
         return self._library.DMatrix(matrix, nthread=self._threads)

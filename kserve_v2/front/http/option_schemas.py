@@ -1,0 +1,54 @@
+"""Adds the query, `Accept` and each model's own parameters to the OpenAPI document."""
+
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
+
+from kserve_v2.engine.repository.served import ServedModel
+
+_TEXT = {"type": "string"}
+_OUTPUTS = {
+    "name": "outputs",
+    "in": "query",
+    "description": "The names of the outputs to send, with commas between them.",
+    "schema": _TEXT,
+}
+_VERSION = {"X-Model-Version": {"description": "The version that answered.", "schema": _TEXT}}
+_ENDINGS = ":predict", ":explain", "/generate", "/generate_stream"
+
+
+def with_call_options(document: dict[str, Any], models: Iterable[ServedModel]) -> dict[str, Any]:
+    """A copy. A model that declares parameters gets paths of its own, which list them."""
+    templates = {
+        path: {method: _with_options(path, each) for method, each in operations.items()}
+        for path, operations in document["paths"].items()
+        if path.startswith("/predictions/") or path.endswith(_ENDINGS)
+    }
+    paths = document["paths"] | templates
+    # Of a model's versions the highest comes last, and is the one that these paths call.
+    for name, model in {model.name: model for model in models}.items():
+        for path, operations in templates.items() if model.signature.parameters else ():
+            if "{version}" not in path and not path.endswith(":explain"):
+                own = {method: _of_model(model, each) for method, each in operations.items()}
+                paths[path.replace("{name}", quote(name, ""))] = own
+    return document | {"paths": paths}
+
+
+def _with_options(path: str, operation: dict[str, Any]) -> dict[str, Any]:
+    reply = operation["responses"]["200"]
+    if not path.endswith("_stream"):
+        content = reply["content"] | {"text/csv": {"schema": _TEXT}}
+        reply = reply | {"content": content, "headers": _VERSION}
+    return operation | {
+        "parameters": [*operation["parameters"], _OUTPUTS],
+        "responses": operation["responses"] | {"200": reply},
+    }
+
+
+def _of_model(model: ServedModel, operation: dict[str, Any]) -> dict[str, Any]:
+    parameters = {"outputs": _OUTPUTS} | {
+        name: {"name": name, "in": "query", "schema": schema}
+        for name, schema in model.signature.parameters.items()
+    }
+    id = f"{operation['operationId']}_of_{model.name}"
+    return operation | {"operationId": id, "parameters": list(parameters.values())}
