@@ -3,7 +3,6 @@
 import base64
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,11 +25,11 @@ _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _GAP = b"null\0"  # holds a long list's place; no JSON has a NUL
 
 
-@dataclass
-class LongList:
+class LongList:  # No dataclass: orjson would write that itself.
     """A list in a document, as shorter lists that are made when their turn comes."""
 
-    blocks: Iterator[Any]
+    def __init__(self, blocks: Iterator[Any]) -> None:
+        self.blocks = blocks
 
 
 def write_json(document: Any, spelling: str) -> bytes | Iterator[bytes]:
