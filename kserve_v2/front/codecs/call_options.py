@@ -60,7 +60,9 @@ def _with_query(form: Form, query: bytes, signature: Signature) -> tuple[Form, t
     """The form with the query's parameters, and the outputs that the query names."""
     parameters, names = dict(form.parameters), []
     # Bytes that are not UTF-8 are a fault only under a key that is read here.
-    for key, text in parse_qsl(query.decode(errors="surrogateescape"), True, errors="surrogateescape"):
+    for key, text in parse_qsl(
+        query.decode(errors="surrogateescape"), True, errors="surrogateescape"
+    ):
         schema = signature.parameters.get(key)
         if (schema or key == "outputs") and text.encode(errors="replace").decode() != text:
             raise InvalidRequest(f"{quoted(key)} in the query is not UTF-8; encode it so")

@@ -53,7 +53,9 @@ def _with_rows(outputs: Tensors, sent: TensorTypes, signature: Signature) -> Ten
         return outputs
     takes_one_item = signature.inputs and all(each.shape[:1] != (-1,) for each in signature.inputs)
     if rows == 1 or takes_one_item:
-        return {n: array if array.shape[:1] == (1,) else array[None] for n, array in outputs.items()}
+        return {
+            n: array if array.shape[:1] == (1,) else array[None] for n, array in outputs.items()
+        }
     raise _no_table(
         f"{rows} rows were sent, but output {quoted(misfit)} has the shape "
         f"{list(outputs[misfit].shape)}"

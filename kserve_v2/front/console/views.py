@@ -52,7 +52,11 @@ def model_view(model: ServedModel, options: Options) -> dict[str, Any]:
         "inputs": [_spec(spec) for spec in signature.inputs],
         "outputs": [_spec(spec) for spec in signature.outputs],
         "parameters": [  # Defaults go as text, since JavaScript would round the integers.
-            [name, each["type"], json.dumps(each["default"], ensure_ascii=False) if "default" in each else ""]
+            [
+                name,
+                each["type"],
+                json.dumps(each["default"], ensure_ascii=False) if "default" in each else "",
+            ]
             for name, each in signature.parameters.items()
         ],
         "notes": model.notes,

@@ -1,3 +1,4 @@
+import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -275,3 +276,35 @@ def test_small_calls_have_the_bits_of_the_library(kind, tmp_path):
             answers.append((model.run(inputs)["predict_proba"], expected))
     for actual, expected in answers:  # Only now, so that a later call can spoil an earlier answer.
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["xgb-binary", "xgb-early", "xgb-people", "lgb-binary", "lgb-early", "lgb-people"]
+)
+def test_contributions_equal_the_librarys(server, trained, name):
+    estimator, is_frame = trained[name][1], "people" in name
+    data = PEOPLE if is_frame else X
+    if name.startswith("xgb"):
+        trees = (0, estimator.best_iteration + 1) if "early" in name else (0, 0)
+        matrix = xgboost.DMatrix(data, enable_categorical=True)
+        expected = estimator.get_booster().predict(matrix, pred_contribs=True, iteration_range=trees)
+    else:
+        expected = estimator.predict(data, pred_contrib=True)
+        expected = expected.reshape(150, 3, 5) if "early" in name else expected
+    answer = server.infer(name, columns(PEOPLE) if is_frame else {"x": X}, ["contributions"])
+    np.testing.assert_array_equal(answer["contributions"], expected, strict=True)
+
+    rows = data.astype(object).fillna({"city": ""}).to_dict("records") if is_frame else X.tolist()
+    body = json.dumps({"instances": rows}).replace("NaN", "null")
+    reply = server.request("POST", f"/v1/models/{name}:explain", body).json
+    np.testing.assert_array_equal(np.array(reply["explanations"], expected.dtype), expected)
+    np.testing.assert_allclose(reply["predictions"], estimator.predict(data), 1e-6)
+    names = [each.replace("_", " ") for each in reply["contributions_columns"]]
+    assert names == [*(PEOPLE.columns if is_frame else "0123"), "bias"]
+
+
+def test_probabilities_are_named_by_the_index_that_predict_gives(server, trained):
+    path = "/predictions/lgb-early?outputs=predict_proba"
+    reply = server.request("POST", path, COMPLETE.tolist()).json
+    assert reply["predict_proba"] == trained["lgb-early"][1].predict_proba(COMPLETE).tolist()
+    assert reply["predict_proba_columns"] == ["0", "1", "2"]

@@ -132,7 +132,9 @@ def test_the_metadata_the_console_and_openapi_list_what_is_declared(server):
     assert view["parameters"][:2] == [["threshold", "number", "0.5"], ["top_k", "integer", ""]]
     paths = server.get("/openapi.json").json["paths"]
     for path in ROUTES.values():
-        listed = {p["name"]: p["schema"] for p in paths[path.format("scorer")]["post"]["parameters"]}
+        listed = {
+            p["name"]: p["schema"] for p in paths[path.format("scorer")]["post"]["parameters"]
+        }
         assert listed == {"outputs": {"type": "string"}, **declared}
         assert path.format("add") not in paths
 
@@ -147,7 +149,9 @@ def test_the_metadata_over_grpc_has_them_as_json_text(server):
 
 @on_every_route
 def test_csv_has_a_row_for_each_row(server, route):
-    assert rows_of(call(server, route, "?outputs=over,shares", AS_CSV, x=[[0.1, None], [1, 2]])) == [
+    assert rows_of(
+        call(server, route, "?outputs=over,shares", AS_CSV, x=[[0.1, None], [1, 2]])
+    ) == [
         ["over", "shares_no", 'shares_a, "b"'],
         ["False", "0.1", ""],
         ["True", "1.0", "2.0"],
@@ -202,10 +206,10 @@ def test_one_item_is_one_row_and_what_is_no_table_is_refused(server):
 
 @on_every_route
 def test_a_header_names_the_version_that_answered(server, route):
-    assert call(server, route, model="versioned").headers["x-model-version"] == "10"
+    assert call(server, route, model="versioned", x=1).headers["x-model-version"] == "10"
     older = "versioned/2" if route == "predictions" else "versioned/versions/2"
-    assert call(server, route, model=older).headers["x-model-version"] == "2"
-    assert call(server, route, model="unchecked").headers["x-model-version"] == "mine"
+    assert call(server, route, model=older, x=1).headers["x-model-version"] == "2"
+    assert call(server, route, model="unchecked", x=1).headers["x-model-version"] == "mine"
 
 
 def test_only_a_model_with_contributions_explains(server):
@@ -215,7 +219,9 @@ def test_only_a_model_with_contributions_explains(server):
     assert reply.status == 501 and '"contributions"' in reply.error
 
 
-@pytest.mark.parametrize("image", [b"\xff\xd8\xff\xe0\0\x10JFIF\0\x81\n", b"\x89PNG\r\n\x1a\n\0\x81"])
+@pytest.mark.parametrize(
+    "image", [b"\xff\xd8\xff\xe0\0\x10JFIF\0\x81\n", b"\x89PNG\r\n\x1a\n\0\x81"]
+)
 def test_an_image_is_told_what_a_model_of_numbers_takes(server, image):
     form = b'--b\r\nContent-Disposition: form-data; name="x"\r\n\r\n%b\r\n--b--\r\n' % image
     for body, kind in [

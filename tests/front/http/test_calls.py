@@ -145,10 +145,10 @@ def test_the_openapi_document_describes_routes_that_answer(server):
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             names.append(operation["operationId"])
-            declared = [each["name"] for each in operation.get("parameters", [])]
+            declared = [each["name"] for each in operation["parameters"] if each["in"] == "path"]
             assert declared == re.findall(r"{(\w+)}", path)
             if re.search(
-                "load$|_stream$|predict|/region/", path
+                "load$|_stream$|predict|explain|scorer|/region/", path
             ):  # These need more than an empty body.
                 continue
             url = path.format(name="versioned", version="1")

@@ -56,7 +56,8 @@ def test_the_limits():
 def test_the_calls(server):
     assert {route for route, _, _ in table("Calls") if route} == {
         f"{method.upper()} {re.sub('/v2/models/{name}(/versions/{version})?', 'M', path)}"
-        for path, operations in server.get("/openapi.json").json["paths"].items()
+        for own, operations in server.get("/openapi.json").json["paths"].items()
+        for path in [own.replace("scorer", "{name}")]  # It has paths that list its parameters.
         for method in operations
     }
     methods = create_methods(Service(Options()))

@@ -21,7 +21,9 @@ class _Rule(NamedTuple):
 
 def _count(least: int, most: int) -> _Rule:
     return _Rule(
-        int, f"a whole number from {least} to {most}", lambda v: type(v) is int and least <= v <= most
+        int,
+        f"a whole number from {least} to {most}",
+        lambda v: type(v) is int and least <= v <= most,
     )
 
 
