@@ -49,11 +49,12 @@ def server(tmp_path_factory):
         yield running
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/get-started.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/get-started.md", "docs/guides/predictions.md"])
 def test_the_calls_give_the_answers_shown(server, page):
     calls = blocks(page, "console")
     assert calls
-    for command, answer in map(str.splitlines, calls):
+    for command, *lines in map(str.splitlines, calls):
+        answer = lines[0] if len(lines) == 1 else "".join(line + "\n" for line in lines)
         command = command.removeprefix("$ ").replace("127.0.0.1:8000", server.http)
         assert subprocess.run(command, shell=True, capture_output=True, text=True).stdout == answer
 

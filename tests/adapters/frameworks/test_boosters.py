@@ -287,7 +287,9 @@ def test_contributions_equal_the_librarys(server, trained, name):
     if name.startswith("xgb"):
         trees = (0, estimator.best_iteration + 1) if "early" in name else (0, 0)
         matrix = xgboost.DMatrix(data, enable_categorical=True)
-        expected = estimator.get_booster().predict(matrix, pred_contribs=True, iteration_range=trees)
+        expected = estimator.get_booster().predict(
+            matrix, pred_contribs=True, iteration_range=trees
+        )
     else:
         expected = estimator.predict(data, pred_contrib=True)
         expected = expected.reshape(150, 3, 5) if "early" in name else expected

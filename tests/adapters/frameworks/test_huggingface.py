@@ -103,6 +103,14 @@ def test_parameters_reach_the_pipeline(server, sst2):
     )
 
 
+def test_the_query_sets_the_tasks_parameters(server, sst2):
+    reply = server.request("POST", "/predictions/sst2?top_k=2", TEXTS[:2])
+    assert list(map(json.loads, reply.json["output"])) == nearly(sst2(TEXTS[:2], top_k=2))
+    declared = server.get("/v2/models/zero").json["parameters"]
+    assert declared["multi_label"] == {"type": "boolean"}
+    assert declared["truncation"] == {"type": "boolean", "default": True}
+
+
 def test_a_long_text_is_refused_or_truncated(server, sst2):
     text = "An unforgettably lovely film. " * 80 + "Dull. " * 300
     reply = post(server, "sst2", ["fine", text])

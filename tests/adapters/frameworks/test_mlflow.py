@@ -168,6 +168,17 @@ def test_optional_columns_params_and_chosen_outputs(server):
     assert reply.data == {"total": [36.5, 43]}
 
 
+def test_the_query_sets_the_signatures_params(server):
+    assert server.get("/v2/models/kinds").json["parameters"] == {
+        "rate": {"type": "number", "default": 1.0},
+        "fees": {"type": "string", "default": "[0]"},
+    }
+    body = {"inputs": {each["name"]: each["data"] for each in order()}}
+    path = "/v1/models/kinds:predict?outputs=total"
+    for query, totals in {"": [3, 6], "&rate=2": [6, 12], "&fees=[10,20]": [33, 36]}.items():
+        assert server.request("POST", path + query, body).json == {"predictions": totals}
+
+
 @pytest.mark.parametrize(
     ("model", "inputs", "parameters", "words"),
     [

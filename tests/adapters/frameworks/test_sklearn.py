@@ -418,6 +418,15 @@ def test_a_matrix_may_have_any_name_and_numeric_type(server, estimators, dtype, 
     assert_same(answer["predict_proba"], estimators["iris"].predict_proba(rows.astype(float)))
 
 
+def test_class_names_go_with_probabilities(server, estimators):
+    iris, rows = estimators["iris"], X[::30]
+    reply = server.request("POST", "/predictions/iris?outputs=predict_proba", rows.tolist()).json
+    assert_same(np.array(reply["predict_proba"]), iris.predict_proba(rows))
+    assert reply["predict_proba_columns"] == iris.classes_.tolist()
+    _, probabilities, _ = server.get("/v2/models/iris").json["outputs"]
+    assert probabilities["parameters"] == {"columns": iris.classes_.tolist()}
+
+
 def test_predict_is_the_default_output(server):
     assert server.post("iris", tensor("x", "FP64", X[:1].tolist())).data == {"predict": ["setosa"]}
 
