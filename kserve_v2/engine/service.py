@@ -178,7 +178,9 @@ class Service:
                 traced.fail(str(error), getattr(error, "status", 500))
             if counted:
                 counted.count(failed=True)
-            model.stats.count_failure(REJECTED if isinstance(error, Unavailable) else OTHER)
+            model.scheduler.stats.count_failure(
+                REJECTED if isinstance(error, Unavailable) else OTHER
+            )
             raise
 
     def _follow(

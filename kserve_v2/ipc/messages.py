@@ -6,6 +6,7 @@ the worker reads, so that it is heard while the model is busy.
 
 import marshal
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, get_args
 
 from kserve_v2.api.questions import Question, UpdateMetric
@@ -87,7 +88,7 @@ def pack_callers(tasks: Sequence[_Task]) -> bytes:
 
 
 def unpack_callers(packed: bytes) -> list[Caller]:
-    return list(map(Caller._make, marshal.loads(packed)))
+    return list(map(partial(tuple.__new__, Caller), marshal.loads(packed)))
 
 
 class Answered(NamedTuple):

@@ -1,12 +1,13 @@
 """A model version's running totals. Plain numbers, because they change on every request."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeAlias
+
+import numpy as np
 
 from kserve_v2.ipc.description import Description
+from kserve_v2.protocol.datatypes import Array
 
 # Why a request failed: the queue turned it away, the model failed it, or it was not valid.
 REJECTED, BACKEND, OTHER = "REJECTED", "BACKEND", "OTHER"
@@ -14,14 +15,17 @@ SECOND_BUCKETS = [1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0
 SECOND_BUCKETS += [1.0, 2.5, 5.0, 10.0, 30.0, 60.0]
 
 
+_MOST_UNSUMMED = 1024
+Answer: TypeAlias = tuple[int, float, float]  # its rows, and the seconds that it waited and ran
+
+
+def _counted(counts: list[int], seconds: Array) -> list[int]:
+    more = np.bincount(np.searchsorted(SECOND_BUCKETS, seconds), minlength=len(counts))
+    return list((more + counts).tolist())
+
+
 def _no_counts() -> list[int]:
     return [0] * (len(SECOND_BUCKETS) + 1)
-
-
-class Answered(Protocol):
-    rows: int
-    arrived: float
-    started: float
 
 
 @dataclass(slots=True)
@@ -50,20 +54,25 @@ class Stats:
     batches: dict[int, Timed] = field(default_factory=dict)  # by rows
     cache_hits: Timed = field(default_factory=Timed)
     cache_misses: Timed = field(default_factory=Timed)
+    _unsummed: list[Answer] = field(default_factory=list)
 
-    def count_answers(self, requests: Sequence[Answered], now: float) -> None:
-        rows, waited, ran = 0, 0.0, 0.0
-        queue_counts, latency_counts = self.queue_counts, self.latency_counts
-        for each in requests:
-            rows += each.rows or 1
-            waited += (wait := each.started - each.arrived)
-            ran += now - each.started
-            queue_counts[bisect_left(SECOND_BUCKETS, wait)] += 1
-            latency_counts[bisect_left(SECOND_BUCKETS, now - each.arrived)] += 1
-        self.succeeded += len(requests)
-        self.rows += rows
-        self.queue_seconds += waited
-        self.compute_seconds += ran
+    def count_answers(self, answers: list[Answer]) -> None:
+        self._unsummed += answers
+        if len(self._unsummed) > _MOST_UNSUMMED:
+            self.summed()
+
+    def summed(self) -> "Stats":
+        """Whoever reads the totals of answers calls this first. Adding in bulk is far cheaper."""
+        if self._unsummed:
+            rows, waited, ran = np.array(list(zip(*self._unsummed, strict=True)))
+            self._unsummed = []
+            self.succeeded += len(rows)
+            self.rows += int(rows.sum())
+            self.queue_seconds += float(waited.sum())
+            self.compute_seconds += float(ran.sum())
+            self.queue_counts = _counted(self.queue_counts, waited)
+            self.latency_counts = _counted(self.latency_counts, waited + ran)
+        return self
 
     def count_failure(self, reason: str, seconds: float = 0.0) -> None:
         self.failures[reason] += 1
@@ -87,8 +96,10 @@ class MeasuredModel(Protocol):
     name: str
     version: str
     description: Description
-    stats: Stats
     load_seconds: float
+
+    @property
+    def stats(self) -> Stats: ...
 
     @property
     def waiting(self) -> int: ...

@@ -87,6 +87,4 @@ def narrow_integers(values: Array, datatype: Datatype) -> Array:
 
 def object_array(elements: list[Any], shape: tuple[int, ...]) -> Array:
     """A BYTES tensor. `np.array` would choose a fixed-width type, which drops trailing NULs."""
-    array = np.empty(len(elements), dtype=object)
-    array[:] = elements
-    return array.reshape(shape)
+    return np.fromiter(elements, object, len(elements)).reshape(shape)

@@ -52,13 +52,19 @@ class ServedModel:
         self.description = description = scheduler.description
         self.signature = description.signature
         self.target = Target(self.signature, self.dialect, description.settings.max_batch_size > 0)
-        self.stats = scheduler.stats
         self.pool = scheduler.pool if isinstance(scheduler, Scheduler) else None
         self._pads = bool(description.settings.pad_inputs)
         self.notes = source.notes + description.notes
         self._cache = cache if description.settings.response_cache and cache.most_bytes else None
         self._cache_keys = BatchKeys(self.signature, description.settings.vary_headers, exact=True)
         self._copy = next(_copies)
+        self.submit: Callable[[InferRequest, Listener], Handle] = (
+            self._pad_or_look_up if self._pads or self._cache else scheduler.submit
+        )
+
+    @property
+    def stats(self) -> Stats:
+        return self.scheduler.stats.summed()
 
     @property
     def waiting(self) -> int:
@@ -75,22 +81,22 @@ class ServedModel:
             return True
         return all(await asyncio.gather(*(each.reports_ready() for each in self.pool.instances)))
 
-    def submit(self, request: InferRequest, listener: Listener) -> Handle:
+    def _pad_or_look_up(self, request: InferRequest, listener: Listener) -> Handle:
         if self._pads and not request.http:
             listener = pad(request, listener, self.description.settings)
         if self._cache is None or request.schedule.sequence_id or request.streaming or request.http:
             return self.scheduler.submit(request, listener)
-        start = monotonic()
+        start, stats = monotonic(), self.scheduler.stats
         keys = self._cache_keys
         key = (
             self._copy,
             cache_key(keys.with_headers(keys.of(request.form), request.headers), request),
         )
         if response := self._cache.get(key):
-            response.id, self.stats.last_arrival = request.id, start
-            self.stats.cache_hits.add(monotonic() - start)
+            response.id, stats.last_arrival = request.id, start
+            stats.cache_hits.add(monotonic() - start)
             return Hit(response, listener)
-        self.stats.cache_misses.add(monotonic() - start)
+        stats.cache_misses.add(monotonic() - start)
         return self.scheduler.submit(request, Storing(self._cache, key, listener))
 
     def take_over_from(self, old: "ServedModel") -> None:

@@ -98,8 +98,8 @@ class EnsembleRun:
         self.request = request
         self._owner = owner
         self._listener = listener
-        self.rows = rows
-        self.arrived = self.started = monotonic()
+        self._rows = rows
+        self._arrived = monotonic()
         self._over = self._started = self._advancing = self._has_news = False
         self._unread = 0
         self._most_calls = owner.ensemble.max_step_requests or MAX_STEP_REQUESTS
@@ -132,7 +132,7 @@ class EnsembleRun:
             where = f"in ensemble {quoted(self._owner.source.name)}, step {quoted(step.model)}"
             error = ServingError(f"{where}: {error}", *error.codes)
         if self._end():
-            self._owner.stats.count_failure(BACKEND, monotonic() - self.arrived)
+            self._owner.stats.count_failure(BACKEND, monotonic() - self._arrived)
             self._listener.on_error(error)
 
     def advance(self) -> None:
@@ -209,13 +209,13 @@ class EnsembleRun:
         source, stats = self._owner.source, self._owner.stats
         _, _, id, start, end = self.request.schedule
         parameters = {"sequence_id": id, "sequence_start": start, "sequence_end": end}
-        response = InferResponse(outputs, parameters, {}, final, monotonic() - self.arrived)
+        response = InferResponse(outputs, parameters, {}, final, monotonic() - self._arrived)
         response.model_name, response.model_version = source.name, source.version
         response.id = self.request.id
         self._listener.on_response(response)
         if final and self._end():
-            stats.count_answers([self], monotonic())
-            stats.count_batch(self.rows, response.compute_seconds)
+            stats.count_answers([(self._rows, 0.0, response.compute_seconds)])
+            stats.count_batch(self._rows, response.compute_seconds)
 
     def _let_streams_on(self) -> None:
         """A stream goes no faster than the steps after it, and than the caller."""

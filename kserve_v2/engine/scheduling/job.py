@@ -1,21 +1,21 @@
 """One accepted request, from the queue to its last reply."""
 
-import math
 from collections.abc import Hashable
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
 from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.scheduling.merging import rejoin
 from kserve_v2.engine.scheduling.policy import Entry
 from kserve_v2.engine.supervision.tasks import Task
+from kserve_v2.observability.stats import Answer
 from kserve_v2.protocol.errors import ServingError, as_serving_error
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Listener
 
 
 class JobOwner(Protocol):
     source: ModelSource
-    answered: list["Job"]  # those that it has yet to count
+    answers: list[Answer]  # those that it has yet to count
 
     def forget(self, job: "Job", error: ServingError | None) -> None:
         """The job has failed; or with no error, was cancelled."""
@@ -23,6 +23,12 @@ class JobOwner(Protocol):
 
 class Job(Entry, Task):
     """It is its own task, unless it has too many rows for one call."""
+
+    # Few jobs use these, so they cost nothing to set up.
+    resent = False
+    unread = 0
+    sequence: Any = None  # for a SequenceScheduler
+    _parts: "dict[Part, InferResponse | None] | None" = None  # in the order of their rows
 
     def __init__(
         self,
@@ -33,19 +39,23 @@ class Job(Entry, Task):
         rows: int,
         level: int,
         weight: int,
+        timeout: float,
     ) -> None:
-        self.key, self.rows, self.level = key, rows, level
-        self.arrived = monotonic()
-        self.taken = self.turn = self.unread = 0
-        self.request, self.inputs = request, request.inputs
-        self.call = self.sequence_slot = None
-        self.weight = weight
-        self.started, self.expires = 0.0, math.inf
-        self.queued = True
-        self.over = self.resent = False
         self._owner = owner
+        self.request = request
         self._listener = listener
-        self._parts: dict[Part, InferResponse | None] | None = None  # in the order of their rows
+        self.key = key
+        self.rows = rows
+        self.level = level
+        self.weight = weight
+        self.arrived = now = monotonic()
+        self.expires = now + timeout
+        self.inputs = request.inputs
+        self.call = self.sequence_slot = None
+        self.taken = 0
+        self.started = 0.0
+        self.queued = True
+        self.over = False
 
     @property
     def job(self) -> "Job":
@@ -65,14 +75,15 @@ class Job(Entry, Task):
     def respond(self, response: InferResponse) -> None:
         source = self._owner.source
         response.model_name, response.model_version = source.name, source.version
-        response.id, response.queue_seconds = self.request.id, self.started - self.arrived
+        response.id = self.request.id
+        response.queue_seconds = waited = self.started - self.arrived
         try:
             self._listener.on_response(response)
         except Exception as error:
             self.fail(as_serving_error(error))
         if response.final and not self.over:
             self.over = True
-            self._owner.answered.append(self)
+            self._owner.answers.append((self.rows or 1, waited, response.compute_seconds))
 
     def cut(self, start: int, stop: int) -> "Part":
         self._parts = self._parts or {}

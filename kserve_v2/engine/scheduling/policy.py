@@ -96,7 +96,12 @@ class BatchQueue(Generic[E]):
     def add(self, entry: E) -> None:
         if self._arrivals:
             self._arrivals.arrive(entry.arrived)
-        self._insert(entry, entry.level * _LEVEL)
+        queue = self._queues.get(entry.key)
+        if queue and not entry.level and queue[-1].turn < _LEVEL // 2:  # The usual case.
+            entry.turn = next(self._turns)
+            queue.append(entry)
+        else:
+            self._insert(entry, entry.level * _LEVEL)
 
     def demote(self, entry: E) -> None:
         """Behind all of its level that have not been demoted, now and to come."""
@@ -185,16 +190,18 @@ class BatchQueue(Generic[E]):
             self._insert(head, head.level * _LEVEL)  # Its next part goes behind those waiting.
         room = room - (head.taken - start) if head.rows and self._merge else 0
         passed_over: list[E] = []
-        while room and queue and len(passed_over) < _LOOKAHEAD:
+        while room and queue:
             entry = queue.popleft()
-            left = entry.rows - entry.taken
-            if left > room:
-                passed_over.append(entry)
+            start, stop = entry.taken, entry.rows
+            if stop - start <= room:
+                batch.append((entry, start, stop))
+                room -= stop - start
                 continue
-            batch.append((entry, entry.taken, entry.rows))
-            entry.taken = entry.rows
-            room -= left
-        queue.extendleft(reversed(passed_over))
+            passed_over.append(entry)
+            if len(passed_over) == _LOOKAHEAD:
+                break
+        if passed_over:
+            queue.extendleft(reversed(passed_over))
         return batch
 
 

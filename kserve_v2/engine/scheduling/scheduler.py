@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from time import monotonic
 from typing import NamedTuple, TypeAlias
 
@@ -14,7 +14,7 @@ from kserve_v2.engine.scheduling.timer import Timer
 from kserve_v2.engine.supervision.instance import Instance
 from kserve_v2.engine.supervision.pool import Pool
 from kserve_v2.engine.supervision.tasks import RunningCall
-from kserve_v2.observability.stats import BACKEND, REJECTED, Stats
+from kserve_v2.observability.stats import BACKEND, REJECTED, Answer, Stats
 from kserve_v2.protocol.checks import count_rows
 from kserve_v2.protocol.errors import (
     InvalidRequest,
@@ -25,12 +25,12 @@ from kserve_v2.protocol.errors import (
     quoted,
 )
 from kserve_v2.protocol.messages import Form, InferRequest, Listener
+from kserve_v2.protocol.schedule import UNSCHEDULED, Schedule
 from kserve_v2.protocol.tensors import bad_input, bytes_held
 
 MAX_QUEUE_BYTES = 512 << 20
 _SURELY_ALONE = 16  # requests in a row that met no other
 _MOST_EMPTY_PARTS = 64
-_CREDENTIALS = frozenset({b"authorization", b"proxy-authorization", b"cookie"})
 
 
 Work: TypeAlias = list[Job | Part]
@@ -62,8 +62,11 @@ class Scheduler:
         self._name = quoted(self.source.name)
         self._loop = asyncio.get_running_loop()
         self._keys = BatchKeys(self._signature, settings.vary_headers)
-        self.answered: list[Job] = []
+        self.answers: list[Answer] = []
         self._queue = self._new_queue()
+        self._enqueue: Callable[[Job], None] = self._queue.add
+        self._usual_terms = self._terms_of(UNSCHEDULED)
+        self._terms_vary = bool(settings.vary_headers)
         self._reruns: deque[Work] = deque()
         self._dispatch_due = False
         self._delay_timer = Timer(self._dispatch)
@@ -91,39 +94,24 @@ class Scheduler:
         # While a dead worker is being replaced, requests wait for the new one.
         if self.pool.failure and (fault := self.fault):
             raise Unavailable(f"model {self._name} is not ready: {fault}")
-        settings, level = self._settings, 0
         measures = request.form.measures
         if measures is None or measures[0] is not self:
             measures = request.form.measures = self._measure(request.form)
         _, rows, key, weight = measures
+        level, most, timeout = self._usual_terms
+        if self._terms_vary or request.schedule is not UNSCHEDULED:
+            level, most, timeout = self._terms_of(request.schedule)
+            if key and self._settings.vary_headers:
+                key = self._keys.with_headers(key, request.headers)
         if request.streaming:
             rows, key = 0, None
-        elif settings.vary_headers and key:
-            key = self._keys.with_headers(key, request.headers)
-        if not settings.forward_credentials:
-            for name, _ in request.headers:
-                if name in _CREDENTIALS:
-                    request.headers = [
-                        each for each in request.headers if each[0] not in _CREDENTIALS
-                    ]
-                    break
-        if settings.priority_levels:
-            level = settings.level_of(request.schedule.priority)
-            settings = self._by_level.get(level, settings)
         if request.wire_size > weight:
             weight = request.wire_size
         elif not request.wire_size:  # It comes from another model.
             weight = bytes_held(request.inputs)
-        if (
-            self.waiting >= settings.max_queue_size
-            or self._waiting_bytes + weight > MAX_QUEUE_BYTES
-        ):
-            self._check_room(level, settings.max_queue_size, weight)
-        job = Job(self, request, listener, key, rows, level, weight)
-        timeout = settings.queue_timeout_ms / 1000 or math.inf
-        if request.schedule.timeout and settings.allow_timeout_override:
-            timeout = min(timeout, request.schedule.timeout / 1e6)
-        job.expires = job.arrived + timeout
+        if self.waiting >= most or self._waiting_bytes + weight > MAX_QUEUE_BYTES:
+            self._check_room(level, most, weight)
+        job = Job(self, request, listener, key, rows, level, weight, timeout)
         if request.deadline and request.deadline < job.expires:
             job.expires = request.deadline
         if job.expires < self._expiry_timer.due:
@@ -131,24 +119,36 @@ class Scheduler:
         self._enqueue(job)
         self.stats.last_arrival = job.arrived
         self.waiting += 1
+        self._waiting_bytes += weight
         if level:
             self._waiting_by_level[level] += 1
-        self._waiting_bytes += weight
         self._unanswered += 1
+        if self._dispatch_due:
+            self._lone_streak = 0
+            return job
         self._lone_streak = self._lone_streak + 1 if self._unanswered == 1 else 0
         if self._lone_streak > _SURELY_ALONE and job.expires - job.arrived > 1:
             self._dispatch()  # Nobody will join it, so it need not wait for the loop's turn to end.
-        elif not self._dispatch_due:
+        else:
             self._dispatch_soon()
         return job
 
+    def _terms_of(self, schedule: Schedule) -> tuple[int, int, float]:
+        """A request's level, how many may wait at that level, and how long it may wait."""
+        level = self._settings.level_of(schedule.priority)
+        settings = self._by_level.get(level, self._settings) if level else self._settings
+        timeout = settings.queue_timeout_ms / 1000 or math.inf
+        if schedule.timeout and settings.allow_timeout_override:
+            timeout = min(timeout, schedule.timeout / 1e6)
+        return level, settings.max_queue_size, timeout
+
     def count_answers(self, now: float) -> None:
         """Once for all that a message from a worker has answered."""
-        if jobs := self.answered:
-            self.answered = []
-            self._unanswered -= len(jobs)
-            self._queue.answered(now, len(jobs))
-            self.stats.count_answers(jobs, now)
+        if answers := self.answers:
+            self._unanswered -= len(answers)
+            self._queue.answered(now, len(answers))
+            self.stats.count_answers(answers)
+            answers.clear()
 
     def forget(self, job: Job, error: ServingError | None) -> None:
         now = monotonic()
@@ -212,9 +212,6 @@ class Scheduler:
             preferred=settings.preferred_batch_sizes,
             merge=settings.merge_requests,
         )
-
-    def _enqueue(self, job: Job) -> None:
-        self._queue.add(job)
 
     def _dequeue(self, job: Job) -> None:
         self._queue.remove(job)
@@ -296,7 +293,7 @@ class Scheduler:
         for job, start, stop in batch:
             if stop == job.rows:
                 self._left_the_queue(job)
-            work.append(job if stop - start == job.rows else job.cut(start, stop))
+            work.append(job.cut(start, stop) if start or job.queued else job)
             if now >= job.expires:
                 is_late = True
             elif not job.started:

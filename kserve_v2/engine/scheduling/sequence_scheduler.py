@@ -31,7 +31,7 @@ class SequenceScheduler(Scheduler):
         idle = settings.sequence_idle_ms / 1000 or math.inf
         self._sequences = SequenceQueue(settings.max_sequences, idle, self._new_queue, self._drop)
         self._calls: dict[RunningCall, list[Sequence[Job]]] = {}
-        self._running: dict[Job, Sequence[Job]] = {}
+        self._enqueue = lambda job: self._sequences.add(job, job.request.schedule)
         self._idle_timer = Timer(self._dispatch)
         self.instances_changed()
 
@@ -70,13 +70,8 @@ class SequenceScheduler(Scheduler):
         self.instances_changed()
         self._idle_timer.clear()
 
-    def count_answers(self, now: float) -> None:
-        for job in self.answered:
-            self._running.pop(job, None)
-        super().count_answers(now)
-
     def forget(self, job: Job, error: ServingError | None) -> None:
-        sequence = self._running.pop(job, None)
+        sequence = job.sequence
         _, _, _, started, ended = job.request.schedule
         # A start that the model refuses begins nothing, and must not hold a slot.
         refused = started and error is not None and error.status == InvalidRequest.status
@@ -111,9 +106,6 @@ class SequenceScheduler(Scheduler):
             raise InvalidRequest(f"a request of a sequence has one row, but this has {rows}")
         return rows
 
-    def _enqueue(self, job: Job) -> None:
-        self._sequences.add(job, job.request.schedule)
-
     def _dequeue(self, job: Job) -> None:
         self._fail_soon(self._sequences.remove(job, monotonic()), "lost a request")
 
@@ -140,7 +132,7 @@ class SequenceScheduler(Scheduler):
         sequences = [self._sequences.started(task.job) for task in work]
         for task, sequence in zip(work, sequences, strict=True):
             task.sequence_slot = sequence.slot, sequence.serial
-            self._running[task.job] = sequence
+            task.job.sequence = sequence
             if not self._may_run(task.job, now) and not task.request.schedule.sequence_end:
                 self._fail_soon(self._sequences.break_off(sequence, now), "lost a request")
         if call := self._run(instance, [task for task in work if not task.job.over]):

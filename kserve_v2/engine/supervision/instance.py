@@ -111,7 +111,7 @@ class Instance:
     def run(self, tasks: Sequence[Task]) -> RunningCall:
         call = RunningCall(self, self._next_ticket, tasks)
         blobs: list[Array] = []
-        work = call.message(self._joins, blobs)
+        work = call.message(self._joins, self.description.settings.forward_credentials, blobs)
         self._next_ticket += len(tasks)
         self._calls[call.id] = call
         self.busy += 1

@@ -17,6 +17,8 @@ from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
 
+_CREDENTIALS = frozenset({b"authorization", b"proxy-authorization", b"cookie"})
+
 
 class CallHolder(Protocol):
     """The instance that runs a call."""
@@ -88,17 +90,26 @@ class RunningCall:
         is_ours = 0 <= index < len(self.tasks) and self.tasks[index].call is self
         return self.tasks[index] if is_ours else None
 
-    def message(self, join: bool, blobs: list[Array]) -> Run:
+    def message(self, join: bool, with_credentials: bool, blobs: list[Array]) -> Run:
         tasks = self.tasks
         form, first = tasks[0].request.form, tasks[0].inputs
         if len(tasks) == 1:
             inputs, wanted = [pack(first, blobs)], form.outputs
         else:
-            wanted = wanted_outputs([task.request.form for task in tasks])
+            forms = dict.fromkeys([task.request.form for task in tasks])
+            wanted = wanted_outputs(list(forms))
             if join:
                 joined = {name: np.concatenate([t.inputs[name] for t in tasks]) for name in first}
                 inputs = [pack(joined, blobs)]
             else:
                 inputs = [pack(task.inputs, blobs) for task in tasks]
         callers = pack_callers(tasks)
+        # One search of the whole is cheaper than a look at each header.
+        if (
+            not with_credentials
+            and max(callers.find(b"authorization"), callers.find(b"cookie")) > 0
+        ):
+            for request in (task.request for task in tasks):
+                request.headers = [each for each in request.headers if each[0] not in _CREDENTIALS]
+            callers = pack_callers(tasks)
         return Run(self.id, len(tasks), self.rows, inputs, form.parameters, wanted, callers)

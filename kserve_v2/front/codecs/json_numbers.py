@@ -89,7 +89,8 @@ def _spans(body: bytes) -> Iterator[tuple[int, int]]:
     """Each runs to the last bracket before the next string, or the end of the object."""
     position = 0
     for _ in range(_MOST_ARRAYS):
-        if not (match := _DATA.search(body, position)):
+        position = body.find(b'"data"', position)  # far quicker than the pattern's own search
+        if position < 0 or not (match := _DATA.search(body, position)):
             return
         start = match.end() - 1
         position = body.find(b'"', start)

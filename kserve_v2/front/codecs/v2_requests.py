@@ -83,11 +83,11 @@ def decode_document(
 ) -> tuple[InferRequest, Encode]:
     """It takes the document apart. `only_json` is for routes whose replies cannot be binary."""
     id, entries = document.pop("id", None), document.get("inputs")
-    values: list[Any] = []
     if type(entries) is not list:
         raise InvalidRequest('"inputs" must be a list of {"name", "datatype", "shape", "data"}')
     if len(entries) > MAX_TENSORS:
         raise too_many_tensors()
+    values: list[Any] = []
     for entry in entries:
         values.append(entry.pop("data", None) if type(entry) is dict else None)
     counts = None

@@ -1,17 +1,18 @@
 """One HTTP request on any route, from the first byte of its body to its reply."""
 
 import asyncio
-import io
 from collections.abc import Coroutine
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from kserve_v2.engine.uploads import FREE_BYTES
+from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.engine.uploads import Upload
 from kserve_v2.front.codecs.codec import QUERY, Body, Encode
 from kserve_v2.front.http.decode_pool import decode_in_pool
 from kserve_v2.front.http.inference_routes import PREDICTIONS, UNREAD, InferenceRoute
-from kserve_v2.front.http.replies import EVENTS, compressed, error_reply, event_of
+from kserve_v2.front.http.replies import EVENTS, compressed, error_reply, event_of, pieces_of
 from kserve_v2.front.http.site import Site
 from kserve_v2.front.http.writer import PiecewiseReply, Writer
 from kserve_v2.protocol.errors import (
@@ -32,22 +33,14 @@ class HttpCall:
     """It writes exactly one reply, when it has its turn, unless it is cancelled first."""
 
     transport: Literal["http", "grpc", "model"] = "http"
-    can_stream = False
-    has_turn = False  # whether all earlier requests of its connection have been answered
-    is_whole = False  # whether all of its body has arrived
-    is_over = False  # whether its outcome is settled
-
     _encode: Encode
     _route: InferenceRoute
-    _id = ""
-    _body = b""  # Most bodies come in one piece.
-    _buffer: io.BytesIO | None = None
-    _size = _held = 0  # of the body, and of the room for uploads
+
+    # Few calls use these, so they cost nothing to set up.
+    can_chunk = True
     _lines = b""  # headers for any reply
     _began = 0.0  # if its route is counted
-    _handle: Handle | None = None
     _task: "asyncio.Task[None] | None" = None
-    _decoded: tuple[InferRequest, Encode] | Exception | None = None
     _early_reply: tuple[int, bytes, Body] | None = None
     _only_response: InferResponse | None = None
     _piecewise: PiecewiseReply | None = None
@@ -55,14 +48,24 @@ class HttpCall:
     def __init__(
         self, site: Site, writer: Writer, method: bytes, url: bytes, headers: RawHeaders
     ) -> None:
-        self._site, self._writer = site, writer
-        self.method, self._headers = method, headers
+        self._site = site
+        self._writer = writer
+        self.method = method
+        self._headers = headers
         self.header = dict(headers)
         path, _, self._query = url.partition(b"?")
         if self._query:
             self.header[QUERY] = self._query
-        self._place = site.place_of(method, path)
-        self.keep_alive = self.can_chunk = True
+        self._place = site.places.get((method, path)) or site.find_place(method, path)
+        self.keep_alive = True
+        self.has_turn = False  # whether all earlier requests of its connection have been answered
+        self.is_whole = False  # whether all of its body has arrived
+        self.is_over = False  # whether its outcome is settled
+        self._id = ""
+        self._body = b""  # Most bodies come in one piece,
+        self._upload: Upload | None = None  # and are too small to be counted.
+        self._decoded: tuple[InferRequest, Encode] | Exception | None = None
+        self._handle: Handle | None = None
 
     def admit(self) -> None:
         """Turn the caller away, if need be, before any of the body is read."""
@@ -81,24 +84,19 @@ class HttpCall:
             self.on_error(error)
 
     def feed(self, chunk: bytes) -> None:
-        self._size = size = self._size + len(chunk)
-        service = self._site.service
-        if self.is_over:
-            return
-        try:
-            if size > service.max_request_bytes:
-                raise TooLarge(service.max_request_bytes)
-            if size > FREE_BYTES:
-                self._held = service.uploads.hold(self._held, size)
-            if size == len(chunk):
-                self._body = chunk
+        if self._body or self._upload or len(chunk) > self._site.free_bytes:
+            if self.is_over:
                 return
-            if self._buffer is None:
-                self._buffer = io.BytesIO()  # It grows in place, and gives its bytes with no copy.
-                self._buffer.write(self._body)
-            self._buffer.write(chunk)
-        except Exception as error:  # A MemoryError too.
-            self.on_error(as_serving_error(error))
+            try:
+                if self._upload is None:
+                    service = self._site.service
+                    self._upload = Upload(service.uploads, service.max_request_bytes)
+                    chunk, self._body = self._body + chunk, b""
+                self._upload.add(chunk)
+            except Exception as error:  # A MemoryError too.
+                self.on_error(as_serving_error(error))
+        else:
+            self._body = chunk
 
     def take_turn(self) -> None:
         self.has_turn = True
@@ -111,14 +109,23 @@ class HttpCall:
 
     def start(self) -> None:
         """It is whole, and has its turn."""
-        if self._buffer:
-            self._body, self._buffer = self._buffer.getvalue(), None
         if self.is_over:
-            return
-        if route := self._place.route:
-            self._begin_inference(route)
-        else:
-            self._run(self._ask_app())
+            return None
+        if self._upload:
+            self._body = self._body or self._upload.take()
+        route = self._place.route
+        if route is None:
+            return self._run(self._ask_app())
+        try:
+            if route is PREDICTIONS and self._model().description.reads_predictions:
+                route = UNREAD
+            self._route = route
+            self.can_stream = route.can_stream
+            if len(self._body) > route.inline_bytes or b"content-encoding" in self.header:
+                return self._run(self._decode_in_pool(self._model().target))
+        except ServingError as error:
+            return self.on_error(error)
+        return self._infer()
 
     def cancel(self) -> None:
         """The caller has left."""
@@ -132,13 +139,17 @@ class HttpCall:
         self._count(499)
 
     def decode(self, target: Target) -> InferRequest:
-        decoded, self._decoded = self._decoded, None
-        if isinstance(decoded, Exception):
-            raise decoded
-        body, self._body = self._body, b""
-        request, self._encode = decoded or self._route.decode(body, self.header, target)
-        request.headers, request.query = self._headers, self._query
-        request.wire_size = request.wire_size or len(body)
+        if self._decoded is None:
+            request, self._encode = self._route.decode(self._body, self.header, target)
+            request.wire_size = len(self._body)
+            self._body = b""
+        elif isinstance(self._decoded, Exception):
+            error, self._decoded = self._decoded, None
+            raise error
+        else:
+            (request, self._encode), self._decoded = self._decoded, None
+        request.headers = self._headers
+        request.query = self._query
         self._id = request.id
         if self.can_stream:
             request.streaming, self._dialect = self._route.as_events, target.dialect
@@ -167,40 +178,28 @@ class HttpCall:
         if self._handle and self._route.as_events:
             status = 400 if status == 500 and self._dialect.failed_stream_is_400 else status
             self._end()
-            self._piecewise_reply(status, EVENTS).add(event_of(body), 0, None)
+            self._events(status, EVENTS).add(event_of(body), 0, None)
         else:
             self._reply(status, lines, body)
 
-    def _begin_inference(self, route: InferenceRoute) -> None:
-        service, place = self._site.service, self._place
-        coding = self.header.get(b"content-encoding", b"")
-        try:
-            if route is PREDICTIONS:
-                model = service.catalog.find(place.name, place.version)
-                route = UNREAD if model.description.reads_predictions else route
-            self._route, self.can_stream = route, route.can_stream
-            if coding or self._size > route.inline_bytes:
-                target = service.catalog.find(place.name, place.version).target
-                self._run(self._decode_in_pool(target, coding))
-                return
-        except ServingError as error:
-            self.on_error(error)
-            return
-        self._infer()
+    def _model(self) -> ServedModel:
+        return self._site.service.catalog.find(self._place.name, self._place.version)
 
     def _infer(self) -> None:
-        service, place = self._site.service, self._place
         try:
-            self._handle = service.infer(place.name, place.version, self)
+            self._handle = self._site.service.infer(self._place.name, self._place.version, self)
         except Exception as error:
             self.on_error(as_serving_error(error))
-        if self._held:  # The queue counts it from here on.
-            self._held = service.uploads.hold(self._held, 0)
+        if self._upload:  # The queue counts it from here on.
+            self._upload.release()
 
-    async def _decode_in_pool(self, target: Target, coding: bytes) -> None:
+    async def _decode_in_pool(self, target: Target) -> None:
         """Whatever goes wrong here is raised again inside the service, which counts it."""
         decode = partial(_decode_with_size, self._route, self.header, target)
-        limit = self._site.service.max_request_bytes
+        coding, limit = (
+            self.header.get(b"content-encoding", b""),
+            self._site.service.max_request_bytes,
+        )
         decoding, self._body = decode_in_pool(decode, self._body, coding, limit), b""
         try:
             self._decoded = await decoding
@@ -221,10 +220,10 @@ class HttpCall:
         }
         reply = await self._site.ask_app(scope, self._body)
         template = getattr(scope.get("route"), "path", None)
-        self._place, self._task = self._place._replace(template=template), None
+        self._place, self._task = replace(self._place, template=template), None
         if (model := scope.get("model")) and not self.is_over:  # The path is one of its own.
-            self._place = self._place._replace(route=UNREAD, name=model.name, version=model.version)
-            self._begin_inference(UNREAD)
+            self._place = replace(self._place, route=UNREAD, name=model.name, version=model.version)
+            self.start()
         else:
             self._reply(*reply)
 
@@ -255,10 +254,10 @@ class HttpCall:
         event = () if outputs is None else event_of(self._encode(response)[2])
         if response.final:
             self._end()
-        reply = self._piecewise_reply(200, _with_timing(EVENTS, response))
+        reply = self._events(200, _with_timing(EVENTS, response))
         reply.add(event, bytes_held(outputs or {}), then)
 
-    def _piecewise_reply(self, status: int, lines: bytes) -> PiecewiseReply:
+    def _events(self, status: int, lines: bytes) -> PiecewiseReply:
         if self._piecewise is None:
             self._count(status)
             self._piecewise = PiecewiseReply(self._writer, self, status, lines + self._lines)
@@ -273,20 +272,23 @@ class HttpCall:
                 self._early_reply = status, lines, body
 
     def _write(self, status: int, lines: bytes, body: Body, held: int = 0) -> None:
-        if self._began:
+        if self._site.has_conditions:
             self._count(status)
+            lines += self._lines
         if not self.is_whole and b"expect" in self.header:
             self.keep_alive = False  # Its body may never come.
-        if isinstance(body, (bytes, list)):
-            self._writer.reply(self, status, lines + self._lines, body)
+        if type(body) is bytes or type(body) is list:
+            self._writer.reply(self, status, lines, body)
         else:
-            self._piecewise_reply(status, lines).add(body, held, None)
+            self._piecewise = PiecewiseReply(self._writer, self, status, lines)
+            self._piecewise.add(pieces_of(body), held, None)
 
     def _end(self) -> None:
-        if self._held:
-            self._held = self._site.service.uploads.hold(self._held, 0)
-        # Dropping these breaks the cycles, so that a large body is freed at once.
-        self.is_over, self._handle, self._body, self._buffer = True, None, b"", None
+        self.is_over = True
+        self._handle = None  # That breaks a cycle, so that a large request is freed at once.
+        if self._upload:
+            self._upload.release()
+            self._body = b""
 
     def _count(self, status: int) -> None:
         if self._began and (metrics := self._site.route_metrics):
@@ -305,6 +307,6 @@ def _decode_with_size(
 def _with_timing(lines: bytes, response: InferResponse) -> bytes:
     """And with the headers that the model set."""
     lines = _TIMING % (lines, response.queue_seconds * 1000, response.compute_seconds * 1000)
-    for name, value in response.headers.items():
+    for name, value in response.headers.items() if response.headers else ():
         lines += f"{name}: {value}\r\n".encode()
     return lines

@@ -103,48 +103,51 @@ class Connection(asyncio.Protocol):
         self._headers += (name.lower(), value), (SPELLING, name)
 
     def on_headers_complete(self) -> None:
-        parser, calls = self._parser, self.calls
-        method = parser.get_method()
+        parser = self._parser
         if self._discarding:
             raise ConnectionAbortedError  # It stops the parser: the last reply has been sent.
         if parser.should_upgrade():
-            if method == b"CONNECT":
+            if parser.get_method() == b"CONNECT":
                 raise ValueError("this server is not a proxy")
             return
-        call = self._arriving = HttpCall(self._site, self._writer, method, self._url, self._headers)
-        self._url, self._headers = b"", []
+        call = HttpCall(self._site, self._writer, parser.get_method(), self._url, self._headers)
+        self._arriving = call
+        self._url = b""
+        self._headers = []
+        self.calls.append(call)
         if parser.get_http_version() != "1.1":
             call.keep_alive = call.can_chunk = False
         elif self._is_last or self._service.stopping or not parser.should_keep_alive():
             call.keep_alive = False
-        calls.append(call)
         call.admit()
-        if len(calls) == 1 and not self._writer.is_paused:
+        if len(self.calls) > 1 or self._writer.is_paused:
+            if len(self.calls) > _MOST_PIPELINED and not self._reading_paused:
+                self._reading_paused = True
+                self._transport.pause_reading()
+        elif call.is_over or b"expect" in call.header:
             call.take_turn()
-        elif len(calls) > _MOST_PIPELINED and not self._reading_paused:
-            self._reading_paused = True
-            self._transport.pause_reading()
+        else:
+            call.has_turn = True
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        if self._arriving:
-            self._arriving.feed(body)
+        self._arriving.feed(body)  # type: ignore[union-attr]
 
     def on_message_complete(self) -> None:
         if call := self._arriving:
-            self._arriving, self._head_bytes, call.is_whole = None, 0, True
+            self._arriving = None
+            self._head_bytes = 0
             self._requests += 1
             if self._headers:  # Trailers must not pass for the next request's headers.
                 self._headers = []
+            call.is_whole = True
             if call.has_turn:
                 call.start()
 
-    def _on_written(self, keep_alive: bool) -> None:
-        calls = self.calls
-        answered = calls.popleft()
-        if not (keep_alive and answered.keep_alive):
+    def _on_written(self) -> None:
+        if not self.calls.popleft().keep_alive:
             self._close()
-        elif calls:
+        elif self.calls:
             self._loop.call_soon(self._give_turn)
 
     def _give_turn(self) -> None:

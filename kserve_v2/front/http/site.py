@@ -5,8 +5,8 @@ import logging
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 from urllib.parse import unquote
 
 import httptools
@@ -18,6 +18,7 @@ from starlette.types import Message, Scope
 
 from kserve_v2.engine.access import KeyNeeded
 from kserve_v2.engine.service import Service
+from kserve_v2.engine.uploads import FREE_BYTES
 from kserve_v2.front.http.inference_routes import InferenceRoute
 from kserve_v2.front.http.replies import lines_of
 from kserve_v2.protocol.errors import Unavailable
@@ -27,10 +28,11 @@ log = logging.getLogger("kserve_v2")
 
 _MODEL = "models/[^/]+(/versions/[^/]+)?"
 _PROBE = re.compile(f"/|/ping|/v2/health/(live|ready)|/v2/{_MODEL}/ready|/v1/{_MODEL}")
-_LONGEST_KEPT_PATH = 1024
+_MOST_KEPT_PATHS, _LONGEST_KEPT_PATH = 4096, 1024
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Place:
     """Where a method and a path lead. With no route, they lead to the app."""
 
     raw_path: bytes
@@ -53,6 +55,7 @@ class Site:
         options = service.options
         self.service, self.app = service, app
         self.root_path = options.root_path.rstrip("/") if routes else ""
+        self.free_bytes = min(FREE_BYTES, service.max_request_bytes)
         self.route_metrics = service.route_metrics if routes else None
         self._access = service.access if routes else None
         self._open_paths = open_paths
@@ -64,12 +67,22 @@ class Site:
         self._patterns = [
             (compile_path(path)[0], path, route) for route in routes for path in route.paths
         ]
-        self._known_place = lru_cache(4096)(self._find_place)
+        self.places: dict[tuple[bytes, bytes], Place] = {}  # by method and path, as they came
         self.tasks: set[asyncio.Task[None]] = set()
 
-    def place_of(self, method: bytes, url: bytes) -> Place:
-        find = self._known_place if len(url) < _LONGEST_KEPT_PATH else self._find_place
-        return find(method, url)
+    def find_place(self, method: bytes, url: bytes) -> Place:
+        raw_path = httptools.parse_url(url).path or b"/"
+        path, root = unquote(raw_path.decode("ascii")), self.root_path
+        place = Place(raw_path, path[len(root) :] if path.startswith(root + "/") else path)
+        for pattern, template, route in () if b"%2f" in raw_path.lower() else self._patterns:
+            if method.decode() in route.methods and (match := pattern.fullmatch(place.path)):
+                place = Place(raw_path, place.path, route, template, **match.groupdict())
+                break
+        if len(self.places) >= _MOST_KEPT_PATHS:
+            self.places.clear()
+        if len(url) < _LONGEST_KEPT_PATH:
+            self.places[method, url] = place
+        return place
 
     def admit(self, method: bytes, path: str, headers: RawHeaders) -> None:
         """Raises a ServingError to turn a caller away."""
@@ -116,15 +129,6 @@ class Site:
             log.exception("internal error")
         start, *pieces = sent
         return start["status"], lines_of(start["headers"]), b"".join(p["body"] for p in pieces)
-
-    def _find_place(self, method: bytes, url: bytes) -> Place:
-        raw_path = httptools.parse_url(url).path or b"/"
-        path, root = unquote(raw_path.decode("ascii")), self.root_path
-        path = path[len(root) :] if path.startswith(root + "/") else path
-        for pattern, template, route in () if b"%2f" in raw_path.lower() else self._patterns:
-            if method.decode() in route.methods and (match := pattern.fullmatch(path)):
-                return Place(raw_path, path, route, template, **match.groupdict())
-        return Place(raw_path, path)
 
 
 async def _ignore(message: Any) -> None:

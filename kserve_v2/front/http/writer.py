@@ -9,6 +9,7 @@ from kserve_v2.front.http.replies import FIRST_LINES
 from kserve_v2.protocol.errors import as_serving_error
 
 _CLOSE = b"connection: close\r\n"
+_WHOLE = b"%b%bcontent-length: %d\r\n\r\n%b"
 _JOIN_BELOW = 1 << 16
 
 
@@ -19,13 +20,13 @@ class Answerable(Protocol):
 
 
 class Writer:
-    """`on_written` hears of each reply that is over, and whether another may follow it."""
+    """`on_written` hears of the end of each reply."""
 
     def __init__(
         self,
         transport: asyncio.Transport,
         unsent: UnsentReplies,
-        on_written: Callable[[bool], None],
+        on_written: Callable[[], None],
     ) -> None:
         self.is_paused = False
         self.on_written = on_written
@@ -39,20 +40,21 @@ class Writer:
     def reply(
         self, call: Answerable, status: int, lines: bytes, body: bytes | list[bytes | memoryview]
     ) -> None:
+        if not call.keep_alive:
+            lines += _CLOSE
         size = len(body) if isinstance(body, bytes) else sum(map(len, body))
-        closing = b"" if call.keep_alive else _CLOSE
-        head = b"%b%b%bcontent-length: %d\r\n\r\n" % (FIRST_LINES[status], lines, closing, size)
-        if status in (204, 304):
-            self.write(b"%b%b%b\r\n" % (FIRST_LINES[status], lines, closing))
+        if status == 204 or status == 304:
+            self.write(b"%b%b\r\n" % (FIRST_LINES[status], lines))
         elif call.method == b"HEAD":
-            self.write(head)
+            self.write(_WHOLE % (FIRST_LINES[status], lines, size, b""))
         elif size < _JOIN_BELOW:
-            self.write(head + (body if isinstance(body, bytes) else b"".join(body)))
+            whole = body if isinstance(body, bytes) else b"".join(body)
+            self.write(_WHOLE % (FIRST_LINES[status], lines, size, whole))
         elif not self._transport.is_closing():
-            self._last_size = size
+            head, self._last_size = _WHOLE % (FIRST_LINES[status], lines, size, b""), size
             self._written += len(head) + size
             self._transport.writelines([head, body] if isinstance(body, bytes) else [head, *body])
-        self.on_written(call.keep_alive)
+        self.on_written()
 
     def write(self, data: bytes) -> None:
         if not self._transport.is_closing():
@@ -92,7 +94,7 @@ class PiecewiseReply:
 
     def __init__(self, writer: Writer, call: Answerable, status: int, lines: bytes) -> None:
         self._writer = writer
-        self._keep_alive, self._is_chunked = call.keep_alive, call.can_chunk
+        self._is_chunked = call.can_chunk
         lines += b"transfer-encoding: chunked\r\n" * call.can_chunk + _CLOSE * (not call.keep_alive)
         writer.write(b"%b%b\r\n" % (FIRST_LINES[status], lines))
         self._parts: asyncio.Queue[
@@ -126,4 +128,4 @@ class PiecewiseReply:
             writer.drop()
         else:
             writer.write(b"0\r\n\r\n" * self._is_chunked)
-            writer.on_written(self._keep_alive)
+            writer.on_written()
