@@ -81,12 +81,11 @@ class Call:
 
     @property
     def headers(self) -> RawHeaders:
-        # Binary values stay in base64, whose padding a client may leave out.
-        return [
-            (name, value + b"=" * (-len(value) % 4) if name[-4:] == b"-bin" else value)
-            for name, value in self._headers
-            if name not in RESERVED
-        ]
+        headers = [each for each in self._headers if each[0] not in RESERVED]
+        for index, (name, value) in enumerate(headers):
+            if name[-4:] == b"-bin":  # It stays in base64, whose padding a client may leave out.
+                headers[index] = name, value + b"=" * (-len(value) % 4)
+        return headers
 
     def begin(self) -> None:
         fields, shared = dict(self._headers), self._connection.shared

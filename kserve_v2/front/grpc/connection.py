@@ -86,7 +86,7 @@ class Connection(asyncio.BufferedProtocol):
                     self._dispatch(events)
                 if even_if_full:  # Resets go first, and free their replies only as they go.
                     self._write(h2.data_to_send(1 << 15))
-                while not self._is_full and h2.want_write:
+                while h2.want_write and not self._is_full:
                     is_large = h2.queued_body_size() > 4 * _WRITE_BYTES
                     data = h2.data_to_send(_WRITE_BYTES if is_large else None)
                     if not data or not self._write(data):

@@ -65,6 +65,9 @@ class MessageBuffer:
         pieces, first = self._pieces, memoryview(self._pieces[0])
         parts, left = [], left - PREFIX.size
         pieces[0] = first[PREFIX.size :]
+        if not self.size:  # Nothing follows it, so its pieces need no measuring.
+            parts, left = list(pieces), 0
+            pieces.clear()
         while pieces and len(pieces[0]) <= left:
             parts.append(piece := pieces.popleft())
             left -= len(piece)
