@@ -13,6 +13,7 @@ from kserve_v2.system.text_files import read_text
 
 if TYPE_CHECKING:
     from kserve_v2.cli.flags import add_operations_flags, operations_options
+    from kserve_v2.engine.storage.local_copy import local_copy
     from kserve_v2.engine.validation import check_value
     from kserve_v2.protocol.forms import read_multipart, read_urlencoded
     from kserve_v2.protocol.model_config import ModelConfig, config_from_json, config_to_json
@@ -31,6 +32,7 @@ __all__ = [
     "config_from_json",
     "config_to_json",
     "configure_logging",
+    "local_copy",
     "narrow_floats",
     "narrow_integers",
     "operations_options",
@@ -41,6 +43,7 @@ __all__ = [
 # Workers import this module too, and should pay only for what they use.
 _IMPORTED_ON_USE = {
     "cli.flags": ("add_operations_flags", "operations_options"),
+    "engine.storage.local_copy": ("local_copy",),
     "engine.validation": ("check_value",),
     "protocol.forms": ("read_multipart", "read_urlencoded"),
     "protocol.model_config": ("ModelConfig", "config_from_json", "config_to_json"),

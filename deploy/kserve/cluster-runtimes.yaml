@@ -1,4 +1,6 @@
 # For the whole cluster. None is selected automatically, so applying this changes no service.
+# None has a probe: KServe would merge it with a service's own, and a probe with two handlers is
+# invalid. KServe's default probe is enough, because the ports open once the model serves.
 ---
 # In place of kserve-sklearnserver, -xgbserver, -lgbserver and -predictiveserver. gRPC is on 8081.
 apiVersion: serving.kserve.io/v1alpha1
@@ -34,10 +36,6 @@ spec:
         - --model_dir=/mnt/models
         - --http_port=8080
         - --grpc_port=8081
-      readinessProbe:
-        httpGet: {path: /v2/health/ready, port: 8080}
-        periodSeconds: 5
-        timeoutSeconds: 5
       resources:
         requests: {cpu: "1", memory: 2Gi}
         limits: {cpu: "1", memory: 2Gi}
@@ -79,13 +77,10 @@ spec:
     - name: kserve-container
       image: kserve-v2:0.1.0
       env:
+        - {name: INFERENCE_SERVICE_NAME, value: "{{.Name}}"}
         - {name: MLSERVER_MODEL_IMPLEMENTATION, value: "{{.Labels.modelClass}}"}
         - {name: MLSERVER_HTTP_PORT, value: "8080"}
         - {name: MLSERVER_GRPC_PORT, value: "9000"}
-      readinessProbe:
-        httpGet: {path: /v2/health/ready, port: 8080}
-        periodSeconds: 5
-        timeoutSeconds: 5
       resources:
         requests: {cpu: "1", memory: 2Gi}
         limits: {cpu: "1", memory: 2Gi}
@@ -124,10 +119,6 @@ spec:
         - --model-store=/mnt/models
         - --http-port=8080
         - --grpc-port=9000
-      readinessProbe:
-        httpGet: {path: /v2/health/ready, port: 8080}
-        periodSeconds: 5
-        timeoutSeconds: 5
       resources:
         requests: {cpu: "1", memory: 2Gi}
         limits: {cpu: "1", memory: 2Gi}

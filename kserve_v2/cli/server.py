@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
+from importlib import import_module
 from typing import Any, Self
 
 import uvloop
@@ -88,21 +89,17 @@ class Server:
                 if service.tracing:
                     stack.callback(service.tracing.flush)
                 stack.push_async_callback(service.loader.stop)
-                listeners = Listeners(service, stack)
+                early = None if self._options.listen_when_ready else Listeners(service, stack)
                 if found is not None:
                     loading = service.loader.spawn(service.control.start(names, found))
                 # The web libraries are slow to import, so worker processes start meanwhile.
                 # Threads must not: two that import one package at once can each get half of it.
                 if found and not any(s.in_thread for each in found.values() for s in each.sources):
                     await asyncio.sleep(0.001)
-                await listeners.open()
-                ports = [
-                    listeners.ports.get(transport) for transport in ("http", "grpc", "metrics")
-                ]
-                self.http_port, self.grpc_port, self.metrics_port = ports
-                service.grpc_port = self.grpc_port
+                import_module("kserve_v2.front.http.app")
                 say(f"kserve-v2 {__version__}")
-                say(banner.addresses(listeners.hosts, listeners.ports, self._options))
+                if early:
+                    say(await self._open(early, service))
                 if found is None:
                     say("Loading from remote storage")
                     loading = service.loader.spawn(self._download_and_load(service))
@@ -112,9 +109,19 @@ class Server:
                 await asyncio.wait([loading, stopped], return_when=asyncio.FIRST_COMPLETED)
                 if loading.done():
                     loading.result()
+                    if not early:
+                        say(await self._open(Listeners(service, stack), service))
                     say(banner.ready(service.catalog, self._options, self.http_port))
                     on_ready()
                     await stopped
+
+    async def _open(self, listeners: Listeners, service: Service) -> str:
+        """Returns the addresses, for the start-up message."""
+        await listeners.open()
+        ports = map(listeners.ports.get, ("http", "grpc", "metrics"))
+        self.http_port, self.grpc_port, self.metrics_port = ports
+        service.grpc_port = self.grpc_port
+        return banner.addresses(listeners.hosts, listeners.ports, self._options)
 
     async def _download_and_load(self, service: Service) -> None:
         found = await asyncio.to_thread(first_scan, self._finder, self._options)

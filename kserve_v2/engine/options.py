@@ -50,6 +50,8 @@ class Options:
     layout: Layout | None = None  # the only one in which folders are read
     server_name: str = "kserve-v2"
     tls_for_http: bool = True
+    listen_when_ready: bool = False  # for platforms that take an open port to mean ready
+    compress_replies: bool = True
     server_version: str = ""
     more_extensions: Sequence[str] = ()
     root_path: str = ""  # a prefix that a proxy may leave on each path

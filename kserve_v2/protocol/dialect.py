@@ -30,3 +30,12 @@ class Dialect:
     request_metrics: bool = False
     # Whether a model's failure is a 400 when it is a stream's first event, and not a 500.
     failed_stream_is_400: bool = False
+    # With a type, a v1 call may be a CloudEvent, and is answered by one of this type and source.
+    event_type: str = ""
+    event_source: str = ""
+    # Whether that event also has the other attributes of the caller's.
+    event_keeps_attributes: bool = False
+    # Whether v1 calls come to `execute` unread, as calls to the model's own routes do.
+    unread_v1: bool = False
+    # Whether its own routes are off while another model declares the same ones.
+    exclusive_routes: bool = False

@@ -6,7 +6,11 @@ metadata:
   annotations:
     serving.kserve.io/deploymentMode: Standard
     serving.kserve.io/autoscalerClass: keda
-    serving.kserve.io/enable-prometheus-scraping: "true"
+    # KServe's own switch would point Prometheus at Knative's proxy, which this pod does not have.
+    serving.kserve.io/enable-prometheus-scraping: "false"
+    prometheus.io/scrape: "true"
+    prometheus.io/port: "8080"
+    prometheus.io/path: /metrics
 spec:
   predictor:
     minReplicas: 1

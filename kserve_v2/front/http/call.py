@@ -166,7 +166,8 @@ class HttpCall:
             response = only
         status, lines, body = self._encode(response)
         lines = _with_timing(lines, response)
-        if accepted := self.header.get(b"accept-encoding"):
+        accepted = self.header.get(b"accept-encoding")
+        if accepted and self._site.service.options.compress_replies:
             lines, body = compressed(lines, body, accepted)
         held = 0 if type(body) is bytes else bytes_held(response.outputs or {})
         return self._reply(status, lines, body, held)

@@ -14,6 +14,7 @@ from kserve_v2_adapters.common.tensors import quoted
 from kserve_v2_adapters.servers.kserve import model_server
 
 _REPOSITORY_FLAGS = ("--model-repository", "--model-store")
+_KSERVES_TRITON_FLAG = f"--model-store={model_server.MODELS}"
 _MOST_WAIT_SECONDS = 600
 
 
@@ -25,7 +26,14 @@ def main(arguments: Sequence[str]) -> int:
         given = model_server.parse(arguments)
         _wait_for([given.model_dir])
         return model_server.serve(given)
-    if command[0] in ("serve", "check", *entry_points(group="kserve_v2.commands").names):
+    commands = entry_points(group="kserve_v2.commands")
+    if command[0] in ("tritonserver", "mlserver"):
+        _wait_for(_model_paths(command))
+        # KServe's probe only connects, and its payload logger stores a reply's bytes as they are.
+        by_kserve = "INFERENCE_SERVICE_NAME" in os.environ or _KSERVES_TRITON_FLAG in command
+        run = commands[command[0]].load()
+        return int(run(command[1:], listen_when_ready=by_kserve, compress_replies=False))
+    if command[0] in ("serve", "check", *commands.names):
         _wait_for(_model_paths(command))
         return int(entry_points(group="console_scripts")["kserve-v2"].load()(command))
     if not shutil.which(arguments[0]):
@@ -53,21 +61,21 @@ def _repositories(arguments: list[str]) -> list[str]:
     return [words[i + 1] for i, word in enumerate(words[:-1]) if word in _REPOSITORY_FLAGS]
 
 
-def _model_paths(command: list[str]) -> list[Path]:
+def _model_paths(command: list[str]) -> list[str]:
     match command:
         case ["tritonserver", *flags]:
-            return [Path(each) for each in _repositories(flags)]
+            return _repositories(flags)
         case ["mlserver", "start", path, *_] | ["serve", path, *_] if not path.startswith("-"):
-            return [Path(path)]
+            return [path]
     return []
 
 
-def _wait_for(paths: list[Path]) -> None:
+def _wait_for(places: list[str]) -> None:
     """For an oci:// model, a sidecar makes the folder while this container starts."""
     if os.environ.get("MODEL_INIT_MODE") != "async":
         return
     deadline = time.monotonic() + _MOST_WAIT_SECONDS
-    for path in paths:
+    for path in (Path(each) for each in places if "://" not in each):
         if not _has_content(path):
             print(f"Waiting for a model in {path} (MODEL_INIT_MODE=async)", flush=True)
         while not _has_content(path):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kserve_v2.plugins import Dialect, ModelSource
+from kserve_v2_adapters.servers.kserve.events import with_events
 from kserve_v2_adapters.servers.kserve.folders import table_model
 
 DIALECT = Dialect(non_finite="null", make_id=True, columns_content_type="pd")
@@ -37,4 +38,5 @@ class KServeLayout:
         adapter = f"kserve_v2_adapters.servers.kserve.tabular:{_ADAPTERS[framework]}"
         settings = {"instances": self.instances, "timeout_ms": 0, "queue_timeout_ms": 0}
         options = {"kserve": {"name": name, "probabilities": self.probabilities}}
-        return [ModelSource(name, "", adapter, file, (folder,), settings, options, DIALECT)]
+        dialect = with_events(DIALECT, name)
+        return [ModelSource(name, "", adapter, file, (folder,), settings, options, dialect)]

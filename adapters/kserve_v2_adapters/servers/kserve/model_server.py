@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kserve_v2 import LoadError, Server
-from kserve_v2.plugins import add_operations_flags, configure_logging, operations_options
+from kserve_v2.plugins import add_operations_flags, configure_logging, local_copy, operations_options
 from kserve_v2_adapters.common.tensors import listed
 from kserve_v2_adapters.servers.kserve.folders import (
     holds_only_tables,
@@ -22,11 +22,16 @@ log = logging.getLogger("kserve_v2.adapters")
 MODELS = "/mnt/models"
 _NO_TLS = "use --tls-cert and --tls-key, which cover gRPC too"
 _IN_TOML = "put the model in storageUri, and its options in model.toml"
+_HUGGING_FACE_FLAGS = """
+    --model_id --model_revision --tokenizer_revision --task --dtype --max_length --max_model_len
+    --return_probabilities --return_raw_logits --return_token_type_ids --return_offsets_mapping
+    --disable_lower_case --disable_special_tokens
+"""
 # To ignore one of these would leave the server unprotected, or change the answers.
 _REFUSED = {"--ssl_certfile": _NO_TLS, "--ssl_keyfile": _NO_TLS} | dict.fromkeys(
-    ("--model_id", "--task", "--return_probabilities", "--return_raw_logits", "--max_length"),
-    _IN_TOML,
+    _HUGGING_FACE_FLAGS.split(), _IN_TOML
 )
+_REFUSED["--predictor_host"] = "serve the model itself, or put a transformer in front of it"
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -41,7 +46,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     add, variable = parser.add_argument, os.environ.get
     add("--model_name", default=variable("INFERENCE_SERVICE_NAME", "model"), help="its name")
-    add("--model_dir", type=Path, default=MODELS, help="a model's folder, or a repository")
+    add("--model_dir", default=MODELS, help="a model's folder, a repository, or the URL of one")
     add("--host", default=variable("KSERVE_V2_HOST", "0.0.0.0"), help="address to listen on")
     add("--http_port", type=port, default=8080, help="REST and metrics")
     add("--grpc_port", type=port, default=8081, help="gRPC")
@@ -76,11 +81,21 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def serve(given: argparse.Namespace) -> int:
     configure_logging({})
-    folder = given.model_dir
+    with local_copy(given.model_dir) as folder:
+        _serve_folder(folder, given)
+    return 0
+
+
+def _serve_folder(folder: Path, given: argparse.Namespace) -> None:
     try:
         is_table = table_model(folder, given.framework) is not None
         is_tabular = is_table or holds_only_tables(folder, given.framework)
         is_unnamed = is_table or is_unnamed_model(folder)
+        if given.probabilities and not is_tabular and table_model(folder, "sklearn"):
+            raise LoadError(
+                f"PREDICT_PROBA would have no effect, as other files in {folder} decide how its "
+                "model answers; unset it, or add --framework=sklearn to ignore those files"
+            )
     except OSError as error:
         raise LoadError(f"--model_dir {error.filename}: {error.strerror}") from None
     if ignored := given.ignored + ["--workers"] * (given.workers > 1 and not is_tabular):
@@ -98,9 +113,10 @@ def serve(given: argparse.Namespace) -> int:
         grpc_port=given.grpc_port if given.enable_grpc else None,
         max_request_bytes=given.max_request_bytes,
         max_grpc_request_bytes=given.grpc_max_receive_message_length,
+        listen_when_ready=True,
+        compress_replies=False,
         **operations_options(given),
     ).run()
-    return 0
 
 
 def boolean(text: str) -> bool:

@@ -36,7 +36,7 @@ _NO_EFFECT = ("logging_settings", "cache_enabled")
 _LEAST_REQUEST_BYTES = 64 << 20
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(arguments: Sequence[str], **options: Any) -> int:
     parser = argparse.ArgumentParser(prog="kserve-v2 mlserver", description=__doc__)
     start = parser.add_subparsers(required=True, metavar="start").add_parser("start")
     start.add_argument("folder", metavar="DIR", type=Path, nargs="?", help="or MLSERVER_MODELS_DIR")
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str]) -> int:
     configure_logging({"json": True} if given.get("use_structured_logging") else {})
     if ignored := [key for key in _NO_EFFECT if given.get(key)]:
         log.info("these settings have no effect here: %s", ", ".join(ignored))
-    Server(folder, layout=MLServerLayout(variables), **_options(given) | operations).run()
+    Server(folder, layout=MLServerLayout(variables), **_options(given) | operations | options).run()
     return 0
 
 
@@ -79,6 +79,7 @@ def _options(given: Values) -> dict[str, Any]:
         "load_model": ["*"] if settings["load_models_at_startup"] else [],
         "grpc_stream_form": "mlserver",
         "otlp_endpoint": collector and "grpc://" + collector.rpartition("://")[2],
+        "compress_replies": settings.get("gzip_enabled", True),
         "server_name": settings["server_name"],
         "server_version": settings.get("server_version", ""),
         "more_extensions": [str(name) for name in settings.get("extensions", ())],

@@ -21,7 +21,7 @@ SERVER_KEYS: dict[str, type] = {
     **dict.fromkeys(("host", "root_path", "server_name", "server_version", "tracing_server"), str),
     **dict.fromkeys(("metrics_endpoint", "metrics_rest_server_prefix"), str),
     **dict.fromkeys(("load_models_at_startup", "debug", "use_structured_logging"), bool),
-    **dict.fromkeys(("cache_enabled", "kafka_enabled"), bool),
+    **dict.fromkeys(("cache_enabled", "gzip_enabled", "kafka_enabled"), bool),
     "grpc_max_message_length": int,
     "model_repository_implementation": str,
     "extensions": list,

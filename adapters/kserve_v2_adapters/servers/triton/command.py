@@ -39,7 +39,7 @@ _REFUSED = {
 _GRPC_MESSAGE_BYTES = (1 << 31) - 1
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(arguments: Sequence[str], **options: Any) -> int:
     given = _parser().parse_args(arguments)
     logs = ("file", "info", "warning", "error", "format", "verbose_level")
     try:
@@ -73,6 +73,7 @@ def main(arguments: Sequence[str]) -> int:
         repository_poll_secs=given.repository_poll_secs or float("inf"),
         response_cache_bytes=_cache_bytes(given.cache_config, given.response_cache_byte_size),
         server_name=given.id,
+        **options,
         **{key: getattr(given, key) for key in same + same_too},
         **operations_options(given) | _grpc_tls(given),
     ).run()

@@ -4,11 +4,14 @@ import json
 import re
 from itertools import takewhile
 
+import psutil
 import pytest
 
 from adapters.servers.kserve.controller import Container, render, service
 from adapters.servers.kserve.models import INPUT, LABELS, ROWS, only_output, save, save_onnx
-from harness import Client, tensor, write_model
+from harness import Client, tensor, wait_for, write_model
+from kserve_v2 import LoadError
+from kserve_v2_adapters.servers.kserve import model_server
 
 X = tensor("x", "FP32", [[1, 2]])
 LATE = [{"name": "MODEL_INIT_MODE", "value": "async"}]
@@ -87,6 +90,48 @@ def test_a_pod_that_waits_for_its_model_stops_on_request(image):
         assert process.wait(30) == 0
 
 
+GATED = """
+    import time
+
+    class Gated(Model):
+        def load(self):
+            print("began to load", flush=True)
+            while not (self.path.parent / "open").exists():
+                time.sleep(0.01)
+
+        def predict(self, inputs, context):
+            return {"y": inputs["x"] * 2}
+"""
+
+
+def test_no_port_is_open_until_the_model_serves(image):
+    models = write_model(image.folder(), GATED)
+    with image.spawn(render(service("kserve-v2", "python")), models) as process:
+        try:
+            assert any("began to load" in line for line in process.stdout)
+            assert not listening(process)
+            (models.parent / "open").touch()
+            ports = wait_for(lambda: listening(process), "a port")
+            said = "".join(takewhile(lambda line: not line.startswith("Ready"), process.stdout))
+            assert int(re.search(r"REST +\S*:(\d+)", said)[1]) in ports + listening(process)
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+def listening(process):
+    sockets = psutil.Process(process.pid).net_connections()
+    return [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN]
+
+
+def test_predict_proba_is_refused_where_it_would_be_ignored(tmp_path, monkeypatch):
+    for name in ("model.pkl", "MLmodel"):
+        (tmp_path / name).touch()
+    monkeypatch.setenv("PREDICT_PROBA", "true")
+    with pytest.raises(LoadError, match="PREDICT_PROBA would have no effect"):
+        model_server._serve_folder(tmp_path, model_server.parse([]))
+
+
 def test_our_own_commands_run(image):
     container = Container(["serve", "/mnt/models", "--http-port=1", "--grpc-port=2"])
     container.args += ["--metrics-port=0", "--name=own"]
@@ -101,6 +146,7 @@ def test_our_own_commands_run(image):
         (["--model_dir=/mnt/models/gone"], [], "gone: No such file"),
         (["--model_dir=/mnt/models"], ["a.pkl", "b.bst"], '"a.pkl", "b.bst"; keep one'),
         (["--ssl_certfile", "a.pem"], [], "--ssl_certfile is not supported"),
+        (["--disable_lower_case"], [], "--disable_lower_case is not supported"),
         (["--http_port", "many"], [], "--http_port: invalid port"),
         (["sevre"], [], '"sevre" is not a command'),
     ],

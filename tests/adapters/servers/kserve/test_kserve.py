@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,47 @@ def test_kserves_clients_get_kserves_answers(iris):
     assert got.pop("v1") == {"predictions": LABELS}
     assert len({reply.pop("id") for reply in got.values()} - {"", None}) == 4
     assert got == {wire: {"output-0": LABELS} for wire in ("json", "binary", "typed", "raw")}
+
+
+def assert_acts_as_kserve_needs(server, model, given):
+    """Its ports opened after the load, and a payload logger can read its replies."""
+    assert server.log.index("Loading") < server.log.index("  REST")
+    reply = server.post(model, given, headers={"accept-encoding": "gzip"})
+    assert "content-encoding" not in reply.headers and reply.json["outputs"]
+
+
+def test_no_reply_is_compressed(iris):
+    assert_acts_as_kserve_needs(iris, "iris", INPUT)
+
+
+EVENT = {"specversion": "1.0", "id": "7", "source": "shop", "type": "order", "region": "north"}
+ANSWER = {"type": "io.kserve.inference.response", "source": "io.kserve.inference.iris"}
+
+
+def predict(server, body, headers):
+    return server.request("POST", "/v1/models/iris:predict", body, headers)
+
+
+@pytest.mark.parametrize("copies", [1, 20_000])
+def test_a_cloud_event_is_answered_in_its_own_mode(iris, copies):
+    data, wanted = {"instances": ROWS.tolist() * copies}, {"predictions": LABELS * copies}
+    reply = predict(iris, data, {f"ce-{name}": value for name, value in EVENT.items()})
+    assert (reply.json, reply.headers["content-type"]) == (wanted, "application/json")
+    binary = {name[3:]: value for name, value in reply.headers.items() if name[:3] == "ce-"}
+    kind = "application/cloudevents+json"
+    reply = predict(iris, EVENT | {"data": data}, {"content-type": kind + "; charset=utf-8"})
+    structured = reply.json
+    assert (structured.pop("data"), reply.headers["content-type"]) == (wanted, kind)
+    for event in (binary, structured):
+        assert event.pop("id") != "7" and datetime.fromisoformat(event.pop("time")).tzinfo
+        assert event == ANSWER | {"specversion": "1.0"}
+
+
+def test_an_event_sent_as_plain_json_gets_plain_json_and_a_broken_one_is_named(iris):
+    event = EVENT | {"data": {"instances": ROWS.tolist()}}
+    assert predict(iris, event, {}).json == {"predictions": LABELS}
+    reply = predict(iris, EVENT, {"content-type": "application/cloudevents+json"})
+    assert (reply.status, 'lacks "data"' in reply.error) == (400, True)
 
 
 @contextmanager
@@ -77,9 +119,8 @@ def test_a_transformer_reaches_the_predictor_by_each_protocol(iris, tmp_path):
             assert reply.json["id"] == "7"
 
 
-def test_the_probe_and_the_metrics_are_where_the_runtime_says(iris):
+def test_the_metrics_are_where_the_runtime_says(iris):
     spec = OURS["kserve-v2"]["spec"]
-    assert iris.get(spec["containers"][0]["readinessProbe"]["httpGet"]["path"]).status == 200
     assert spec["annotations"]["prometheus.kserve.io/port"] == "8080"
     page = iris.get(spec["annotations"]["prometheus.kserve.io/path"]).body
     assert b'request_predict_seconds_count{model_name="iris"}' in page
@@ -98,6 +139,11 @@ def test_the_autoscalers_query_finds_its_series(image):
     with image.start(render(example), save(image.folder())) as server:
         assert server.post(model, INPUT).status == 200
         assert Client(0, 0, server.http_port).metric(series, model=model) > 0
+        # With KServe's own switch on, its webhook would replace the port with 9091.
+        notes = example["metadata"]["annotations"]
+        assert notes["serving.kserve.io/enable-prometheus-scraping"] == "false"
+        assert f"--http_port={notes['prometheus.io/port']}" in render(example).args
+        assert series.encode() in server.get(notes["prometheus.io/path"]).body
 
 
 @pytest.mark.parametrize("runtime", ["kserve-mlserver", "kserve-v2-mlserver"])
@@ -105,6 +151,7 @@ def test_a_service_from_mlserver_keeps_its_answers(image, runtime):
     with image.start(render(service(runtime, "sklearn")), save(image.folder())) as server:
         assert only_output(server.post("iris", INPUT)) == ("predict", "INT64", [3, 1], LABELS)
         assert server.get("/metrics").status == 200
+        assert_acts_as_kserve_needs(server, "iris", INPUT)
         if runtime in OURS:
             got = call_with_kserves_clients(server)
             for wire in ("json", "binary", "typed", "raw"):
@@ -119,3 +166,4 @@ def test_a_service_from_triton_keeps_its_names(image, runtime):
         rows = ROWS.astype("f4")
         assert (server.infer("double", {"x": rows})["y"] == rows * 2).all()
         assert server.metric("kserve_v2_requests_total", model="double") == 1
+        assert_acts_as_kserve_needs(server, "double", tensor("x", "FP32", [[1]]))

@@ -70,7 +70,8 @@ def test_a_runtime_takes_over_no_service_and_keeps_the_stock_ports(name):
     given = [*container.get("args", ()), *map("=".join, variables(container).items())]
     ports = dict(re.findall(r"(http|grpc).port=(\d+)", " ".join(given).lower()))
     assert ports == {"http": "8080", "grpc": str(GRPC_PORTS[name])}
-    assert container["readinessProbe"]["httpGet"]["port"] == 8080
+    # The controller merges a service's probe into this, field by field. Two handlers are invalid.
+    assert not container.keys() & {"readinessProbe", "livenessProbe", "startupProbe"}
 
 
 def test_the_grpc_example_names_its_runtimes_port():

@@ -112,7 +112,8 @@ def test_merged_callers_get_their_own_rows_and_a_bad_one_fails_alone(server):
 
 def test_a_services_own_flags_and_variables_win(image):
     extra = ["--model_name", "chances", "--enable_docs_url=True", "--max_threads", "2"]
-    proba = [{"name": "PREDICT_PROBA", "value": "true"}]
+    given = {"PREDICT_PROBA": "true", "CE_MERGE": "true", "CE_TYPE": "scored", "CE_SOURCE": "here"}
+    proba = [{"name": name, "value": value} for name, value in given.items()]
     models = save(image.folder())
     XGBOOST.save_model(models / "model.json")
     container = render(service("kserve-predictiveserver", "sklearn", args=extra, env=proba))
@@ -120,6 +121,11 @@ def test_a_services_own_flags_and_variables_win(image):
         got = server.infer("chances", {"x": ROWS})["output-0"]
         np.testing.assert_allclose(got, CLASSIFIER.predict_proba(ROWS))
         assert server.log.count('no effect here: "--enable_docs_url", "--max_threads"') == 1
+        event = {"ce-specversion": "1.0", "ce-id": "1", "ce-type": "t", "ce-region": "s%C3%BCd"}
+        body = {"instances": ROWS.tolist()}
+        got = server.request("POST", "/v1/models/chances:predict", body, event).headers
+        assert (got["ce-type"], got["ce-source"], got["ce-region"]) == ("scored", "here", "s%C3%BCd")
+        assert got["ce-id"] != "1"
 
 
 def test_xgboost_gives_the_objectives_output_over_all_trees(image):
