@@ -41,6 +41,7 @@ class Model:
     reported_config: Mapping[str, Any] | None = None
     reported_metadata: Mapping[str, Any] = MappingProxyType({})
     load_notes: Sequence[str] = ()
+    load_warnings: Sequence[str] = ()  # ignored too, but these change answers, and so fail `check`
 
     # The server sets these before `load`.
     path: Path  # the folder that holds the model's files

@@ -12,7 +12,7 @@ from kserve_v2.engine.service import Service
 
 
 async def check(path: str | Path, layout: Layout | None) -> tuple[str, bool]:
-    """The report, and whether every model can run."""
+    """The report, and whether every model can run and will answer as its settings say."""
     options = Options(layout=layout, exit_on_error=False)
     finder, models = find_models(path, options)
     assert finder is not None
@@ -31,10 +31,14 @@ async def _report(finder: Finder, models: dict[str, Found], options: Options) ->
             for model in catalog.serving.get(name, {}).values():
                 lines.append(f"served      {banner.summary(model)}")
                 lines += [f"  ignored   {note}" for note in model.notes]
+                lines += [f"  differs   {each}" for each in model.description.warnings]
             if status := catalog.absent.get(name):
                 lines += [f"cannot run  {name}", f"  because   {status.reason}"]
     finally:
         await service.loader.stop()
     lines += [f"skipped     {folder}: it holds no model" for folder in finder.skipped]
+    differing = {model.name for model in catalog if model.description.warnings}
     lines.append(f"{len(catalog.serving)} served, {len(catalog.absent)} cannot run")
-    return "\n".join(map(banner.printable, lines)), bool(models) and not catalog.absent
+    lines[-1] += f", {len(differing)} would answer differently" if differing else ""
+    passed = bool(models) and not catalog.absent and not differing
+    return "\n".join(map(banner.printable, lines)), passed

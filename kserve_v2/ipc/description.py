@@ -24,6 +24,7 @@ class Description:
     http_routes: tuple[tuple[str, str], ...] = ()
     reads_predictions: bool = False
     takes_merged: bool = False  # whether the server may merge its inputs, and cut its outputs
+    warnings: tuple[str, ...] = ()
 
     def to_plain(self) -> tuple[Any, list[Any]]:
         """A message and its blobs."""

@@ -80,6 +80,7 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
         tuple((str(method).upper(), str(path)) for method, path in model.http_routes),
         bool(model.reads_predictions),
         takes_merged,
+        warnings=tuple(map(str, model.load_warnings)),
     )
 
 

@@ -195,6 +195,8 @@ class Loader:
                 model.share_log_settings()  # They may have changed while it loaded.
                 for note in model.notes:
                     log.info("model %s: %s", quoted(name), note)
+                for warning in model.description.warnings:
+                    log.warning("model %s: %s", quoted(name), warning)
         if new != old:
             self._forget_answers_through(name)
 

@@ -56,7 +56,12 @@ def decode_event(
 def _kept(given: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
     kept = given if dialect.event_keeps_attributes else {}
     kept = {name: value for name, value in kept.items() if name not in _NOT_KEPT}
-    return {"specversion": "1.0", **kept, "type": dialect.event_type, "source": dialect.event_source}
+    return {
+        "specversion": "1.0",
+        **kept,
+        "type": dialect.event_type,
+        "source": dialect.event_source,
+    }
 
 
 def _stamped(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -75,5 +80,7 @@ def _encode_structured(
 ) -> Encoded:
     status, _, data = encode(response)
     head = json.dumps(_stamped(attributes))[:-1].encode() + b', "data": '
-    body = head + data + b"}" if isinstance(data, bytes) else chain([head], map(bytes, data), [b"}"])
+    body = (
+        head + data + b"}" if isinstance(data, bytes) else chain([head], map(bytes, data), [b"}"])
+    )
     return status, b"content-type: %b\r\n" % _STRUCTURED, body

@@ -7,7 +7,8 @@ from kserve_v2.front.codecs.codec import Decode
 from kserve_v2.front.codecs.generate import decode_generate
 from kserve_v2.front.codecs.predictions import decode_prediction
 from kserve_v2.front.codecs.unread import pass_unread
-from kserve_v2.front.codecs.v1_route import decode_predict
+from kserve_v2.front.codecs.v1 import decode_v1
+from kserve_v2.front.codecs.v1_route import by_dialect
 from kserve_v2.front.codecs.v2_requests import decode_request
 
 
@@ -71,7 +72,7 @@ ROUTES = (
     InferenceRoute(
         "predict",
         ("/v1/models/{name}/versions/{version}:predict", "/v1/models/{name}:predict"),
-        with_options(decode_v1),
+        by_dialect(with_options(decode_v1)),
         body="Instances",
         reply="Predictions",
     ),

@@ -7,7 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kserve_v2 import LoadError, Server
-from kserve_v2.plugins import add_operations_flags, configure_logging, local_copy, operations_options
+from kserve_v2.plugins import (
+    add_operations_flags,
+    configure_logging,
+    local_copy,
+    operations_options,
+)
 from kserve_v2_adapters.common.tensors import listed
 from kserve_v2_adapters.servers.kserve.folders import (
     holds_only_tables,

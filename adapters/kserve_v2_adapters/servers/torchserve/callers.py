@@ -1,4 +1,4 @@
-"""The three forms of request: what each puts in a handler's `data`, and how it is answered."""
+"""The forms of request: what each puts in a handler's `data`, and how it is answered."""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kserve_v2 import Datatype, InvalidRequest, Request, ServingError
+from kserve_v2_adapters.servers.torchserve.envelopes import KSERVES
 from kserve_v2_adapters.servers.torchserve.fields import (
     Field,
     Fields,
@@ -40,6 +41,7 @@ class Caller(ABC):
 
     items = 1
     runs_alone = False
+    is_enveloped = False
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -95,12 +97,19 @@ class _FieldsCaller(Caller):
 
 
 class HttpCaller(_FieldsCaller):
-    """A call to /predictions."""
+    """A call to /predictions, or with an envelope, to the v1 route."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, envelope: str, decodes: bool) -> None:
         super().__init__(request)
+        self.is_enveloped, self.runs_alone = bool(envelope), envelope in KSERVES
+        self._decodes = decodes
         fields = from_body(request.inputs["body"][0], request.headers.get("content-type", ""))
         self.rows = [from_query(request.query_string) | fields]
+
+    def entries(self, item: int) -> list[dict[str, Any]]:
+        if self._decodes:
+            return super().entries(item)
+        return [{name: bytearray(field.content) for name, field in self.rows[item].items()}]
 
     def answer(self, item: int, results: list[Any], processor: Any) -> None:
         (body, kind), status = as_body(results[0]), _status(processor)
@@ -168,12 +177,46 @@ class TensorCaller(Caller):
         return Field(array.flat[0], "text" if self.request.bytes_were_text else "").value()
 
 
-def caller_of(request: Request) -> Caller:
+class EnvelopeCaller(Caller):
+    """A v2 request on any wire, as the JSON document that the kservev2 envelope reads."""
+
+    is_enveloped = runs_alone = True
+
+    def entries(self, item: int) -> list[dict[str, Any]]:
+        inputs = [self._input(name, array) for name, array in self.request.inputs.items()]
+        return [{"body": {"id": self.id, "inputs": inputs}}]
+
+    def answer(self, item: int, results: list[Any], processor: Any) -> None:
+        self._check_status(results[0], processor)
+        self._take_headers(processor)
+        self._send_wanted({each["name"]: _flat(each) for each in results[0]["outputs"]})
+
+    def _input(self, name: str, array: Any) -> dict[str, Any]:
+        parameters = dict(self.request.input_parameters.get(name, ()))
+        shape = list(parameters.pop("declared_shape", array.shape))
+        data = array.ravel().tolist()
+        if array.dtype.hasobject:  # KServe turns gRPC into JSON, so a handler expects text.
+            data = [Field(each, "text").value() for each in data]
+        entry = {"name": name, "shape": shape, "datatype": Datatype.of(array.dtype).name}
+        return entry | {"data": data} | ({"parameters": parameters} if parameters else {})
+
+
+def _flat(output: dict[str, Any]) -> Any:
+    if output["datatype"] == "BYTES":
+        return np.array([as_body(each)[0] for each in output["data"]], object)
+    return np.array(output["data"], Datatype[output["datatype"]].dtype)
+
+
+def caller_of(request: Request, envelope: str, decodes: bool) -> Caller:
     if request.http:
-        return HttpCaller(request)
-    if all(array.dtype.hasobject for array in request.inputs.values()):
-        return BytesCaller(request)
-    return TensorCaller(request)
+        return HttpCaller(request, envelope, decodes)
+    if envelope == "kservev2":
+        return EnvelopeCaller(request)
+    is_bytes = all(array.dtype.hasobject for array in request.inputs.values())
+    caller = BytesCaller(request) if is_bytes else TensorCaller(request)
+    # The other envelopes unpack instances, which a v2 request's rows are already.
+    caller.is_enveloped = envelope == "body"
+    return caller
 
 
 def _status(processor: Any) -> int:

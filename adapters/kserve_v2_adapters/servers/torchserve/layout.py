@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from kserve_v2 import LoadError
-from kserve_v2.plugins import ModelSource
+from kserve_v2.plugins import Dialect, ModelSource
+from kserve_v2_adapters.servers.kserve.events import with_events
 from kserve_v2_adapters.servers.torchserve.archive import read_member
-from kserve_v2_adapters.servers.torchserve.settings import (
-    Values,
-    from_properties,
-    model_yaml,
-    translate,
-)
+from kserve_v2_adapters.servers.torchserve.envelopes import KSERVES
+from kserve_v2_adapters.servers.torchserve.properties import read_properties
+from kserve_v2_adapters.servers.torchserve.settings import Values, model_yaml, translate
 
 _ADAPTER = "kserve_v2_adapters.servers.torchserve.model:HandlerModel"
 _MANIFEST = "MAR-INF/MANIFEST.json"
@@ -96,14 +94,31 @@ def _source(model: Path, place: Path, manifest: Values) -> ModelSource:
     if "/" in version or not version.isprintable():
         raise LoadError(f"{model}: {version!r} cannot name a version; use one like 1.0")
     own = model_yaml(model, about.get("configFile"))
-    shared, notes = from_properties(model.parent, name, version)
+    properties = read_properties(model, name, version)
+    shared, notes, envelope = properties.model, properties.notes, properties.envelope
     settings, ignored = translate(model, shared | own)
     if requirements := about.get("requirementsFile"):
         notes.append(f"{requirements!r} is not installed for you; pip install what it lists")
-    options = {"manifest": manifest, "model_yaml_config": own}
+    options: Values = {"manifest": manifest, "model_yaml_config": own, "envelope": envelope}
+    options |= {**properties.switches, "warnings": properties.warnings}
+    is_v2 = envelope == "kservev2"
+    dialect = Dialect(unread_v1=bool(envelope), loose_shapes=is_v2, make_id=is_v2)
+    if envelope in KSERVES:
+        dialect = with_events(dialect, name)
+        if settings["max_batch_size"]:
+            notes.append(f"the {envelope} envelope gives the handler one request at a time")
     notes += ignored
     is_default = shared.get("defaultVersion") in (True, "true")
     rank = (int(is_default), *map(int, re.findall(r"[0-9]{1,18}", version)))
     return ModelSource(
-        name, version, _ADAPTER, model, (place,), settings, options, notes=tuple(notes), rank=rank
+        name,
+        version,
+        _ADAPTER,
+        model,
+        (place,),
+        settings,
+        options,
+        dialect,
+        tuple(notes),
+        rank=rank,
     )

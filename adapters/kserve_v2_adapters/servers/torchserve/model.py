@@ -12,6 +12,7 @@ from kserve_v2 import LoadError, Model, Request, ServingError, TensorSpec
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.servers.torchserve.archive import unpacked
 from kserve_v2_adapters.servers.torchserve.callers import Caller, caller_of
+from kserve_v2_adapters.servers.torchserve.envelopes import enveloped
 from kserve_v2_adapters.servers.torchserve.handlers import import_handler, initialize
 
 Item = tuple[Caller, int]
@@ -39,6 +40,7 @@ class HandlerModel(Model):
         self._ts = require("ts", extra="torchserve", packages="torchserve pyyaml torch")
         for module in ("ts.context", "ts.utils.util"):
             require(module, extra="torchserve", packages="torchserve pyyaml torch")
+        self._envelope, self.load_warnings = self.options["envelope"], self.options["warnings"]
         with ExitStack() as stack:
             is_archive = self.file.is_file()
             self._start(stack.enter_context(unpacked(self.file)) if is_archive else self.file)
@@ -48,20 +50,21 @@ class HandlerModel(Model):
         self._cleanup.close()
 
     def execute(self, requests: Sequence[Request]) -> None:
-        shared: list[Item] = []
+        shared: dict[bool, list[Item]] = {False: [], True: []}  # by whether they are enveloped
         for request in requests:
             try:
-                caller = caller_of(request)
+                caller = caller_of(request, self._envelope, self.options["decode_input_request"])
             except Exception as error:
                 request.fail(error)
                 continue
             if caller.runs_alone:
                 self._run([(caller, 0)])
             else:
-                shared += [(caller, item) for item in range(caller.items)]
+                shared[caller.is_enveloped] += [(caller, item) for item in range(caller.items)]
         size = max(self.max_batch_size, 1)
-        for start in range(0, len(shared), size):
-            self._run(shared[start : start + size])
+        for items in shared.values():
+            for start in range(0, len(items), size):
+                self._run(items[start : start + size])
 
     def _start(self, folder: Path) -> None:
         from kserve_v2_adapters.servers.torchserve.metrics import Metrics
@@ -83,11 +86,14 @@ class HandlerModel(Model):
                 batch_size=max(self.max_batch_size, 1),
                 gpu=None if config.get("deviceType") == "cpu" else self._gpu(),
                 mms_version=self._ts.__version__,
+                limit_max_image_pixels=self.options["limit_max_image_pixels"],
                 metrics=metrics,
                 model_yaml_config=config,
             )
             self._context.cl_socket = _NoStream()
             self._handle = initialize(module, handler, self._context)
+            if self._envelope:
+                self._enveloped = enveloped(self._envelope, self._handle)
         except ModuleNotFoundError as error:
             raise LoadError(
                 f"the handler {handler!r} needs the module {error.name!r}; pip install it beside "
@@ -135,7 +141,7 @@ class HandlerModel(Model):
         context, most = self._context, len(data)
         context.request_ids = context.metrics.request_ids = dict(enumerate(ids))
         context.request_processor = list(processors)
-        results = self._handle(data, context)
+        results = (self._enveloped if items[0][0].is_enveloped else self._handle)(data, context)
         if not isinstance(results, list):
             raise ServingError(f"the handler must return a list, not {type(results).__name__}")
         if not len(items) <= len(results) <= most:

@@ -1,22 +1,15 @@
 """TorchServe's settings, from a model's YAML file and `config.properties`, as ours."""
 
-import json
-import re
 from pathlib import Path
 from typing import Any
 
 from kserve_v2 import LoadError
-from kserve_v2.plugins import check_value, read_text
+from kserve_v2.plugins import check_value
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.servers.torchserve.archive import read_member
 
 Values = dict[str, Any]
 
-_PROPERTIES = "config.properties"
-_DEFAULTS = {
-    "default_workers_per_model": "minWorkers",
-    "default_response_timeout": "responseTimeout",
-}
 _REFUSED = ("sequenceBatching", "continuousBatching", "asyncCommunication", "parallelType")
 _IGNORED = ("startupTimeout", "jobQueueSize", "clientTimeoutInMills", "deviceIds", "useVenv")
 _DEFAULT_DELAY_MS = 100
@@ -34,28 +27,6 @@ def model_yaml(model: Path, name: str | None) -> Values:
     if not isinstance(values, dict):
         raise LoadError(f"{model}: {name!r} must hold keys, like batchSize: 8")
     return values
-
-
-def from_properties(store: Path, name: str, version: str) -> tuple[Values, list[str]]:
-    """What the nearest `config.properties` says of one model, and notes on the rest of it."""
-    places = (store, store.parent, store.parent / "config")
-    file = next((each / _PROPERTIES for each in places if (each / _PROPERTIES).is_file()), None)
-    if file is None:
-        return {}, []
-    text = re.sub(r"\\\r?\n\s*", "", read_text(file))
-    pairs = re.findall(r"^[ \t]*([\w.]+)[ \t]*[=:](.*)", text, re.M)
-    keys = {key: re.sub(r"\\(.)", r"\1", value.strip()) for key, value in pairs}
-    try:
-        values: Values = {_DEFAULTS[key]: int(keys.pop(key)) for key in _DEFAULTS if key in keys}
-        snapshot = json.loads(keys.pop("model_snapshot", "{}")).get("models", {})
-        for models in (snapshot, json.loads(keys.pop("models", "{}"))):
-            values |= models.get(name, {}).get(version, {})
-    except (ValueError, AttributeError, TypeError) as error:
-        raise LoadError(
-            f"{file}: models and model_snapshot must be JSON objects, and the defaults for "
-            f"workers and timeouts whole numbers ({error})"
-        ) from None
-    return values, [f"{file}: these have no effect here: {', '.join(keys)}"] if keys else []
 
 
 def translate(model: Path, values: Values) -> tuple[Values, list[str]]:

@@ -124,7 +124,11 @@ def test_a_services_own_flags_and_variables_win(image):
         event = {"ce-specversion": "1.0", "ce-id": "1", "ce-type": "t", "ce-region": "s%C3%BCd"}
         body = {"instances": ROWS.tolist()}
         got = server.request("POST", "/v1/models/chances:predict", body, event).headers
-        assert (got["ce-type"], got["ce-source"], got["ce-region"]) == ("scored", "here", "s%C3%BCd")
+        assert (got["ce-type"], got["ce-source"], got["ce-region"]) == (
+            "scored",
+            "here",
+            "s%C3%BCd",
+        )
         assert got["ce-id"] != "1"
 
 
