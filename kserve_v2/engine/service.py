@@ -25,7 +25,8 @@ from kserve_v2.observability.model_metrics import ModelMetrics
 from kserve_v2.observability.route_metrics import CountedRequest, RouteMetrics
 from kserve_v2.observability.stats import OTHER, REJECTED
 from kserve_v2.observability.tracing import TracedRequest, start_tracing
-from kserve_v2.protocol.errors import Unavailable, Unsupported, quoted
+from kserve_v2.protocol.dialect import Dialect, phrased
+from kserve_v2.protocol.errors import ServingError, Unavailable, Unsupported, of_kind, quoted
 from kserve_v2.protocol.messages import Handle, InferRequest, Listener, Parameters
 from kserve_v2.protocol.schedule import UNSCHEDULED
 from kserve_v2.protocol.specs import TensorSpec
@@ -62,7 +63,7 @@ class Service:
         self.uploads = Uploads(max(options.max_upload_bytes, options.max_request_bytes))
         self.unsent = UnsentReplies()
         self.tracing = start_tracing(options.otlp_endpoint)
-        self.catalog = Catalog()
+        self.catalog = Catalog(getattr(options.layout, "dialect", Dialect()))
         self.model_metrics = ModelMetrics()
         self.route_metrics = None
         if prefix := options.http_metrics_prefix:
@@ -174,6 +175,8 @@ class Service:
                 return traced
             return model.submit(request, listener)
         except Exception as error:
+            if isinstance(error, ServingError):
+                phrased(error, target.dialect, name)
             if traced:
                 traced.fail(str(error), getattr(error, "status", 500))
             if counted:
@@ -214,7 +217,8 @@ class Service:
 def _streams(name: str, transport: str) -> Unsupported:
     way = "generate_stream, or gRPC's ModelStreamInfer"
     way = "a call that takes a stream" if transport == "model" else way
-    return Unsupported(f"model {quoted(name)} streams its replies (it is decoupled); use {way}")
+    error = Unsupported(f"model {quoted(name)} streams its replies (it is decoupled); use {way}")
+    return of_kind(error, f"streams_over_{transport}")
 
 
 def _tensor_metadata(spec: TensorSpec) -> dict[str, Any]:

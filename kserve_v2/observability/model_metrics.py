@@ -22,6 +22,7 @@ Sample: TypeAlias = tuple[str, dict[str, str], float]
 class _Series:
     bounds: tuple[float, ...]
     counts: list[int]
+    short_bounds: bool
     value: float = 0.0  # of a histogram, the sum
     owners: set[str] = field(default_factory=set)
 
@@ -38,7 +39,12 @@ class Family:
             labels = dict(pairs)
             if self.kind in _OBSERVED:
                 samples = histogram_samples(
-                    self.name, labels, series.bounds, series.counts, series.value
+                    self.name,
+                    labels,
+                    series.bounds,
+                    series.counts,
+                    series.value,
+                    series.short_bounds,
                 )
                 yield from samples if self.kind == "histogram" else samples[-2:]
             else:
@@ -46,9 +52,15 @@ class Family:
 
 
 def histogram_samples(
-    name: str, labels: dict[str, str], bounds: Sequence[float], counts: Sequence[int], total: float
+    name: str,
+    labels: dict[str, str],
+    bounds: Sequence[float],
+    counts: Sequence[int],
+    total: float,
+    short: bool = False,
 ) -> list[Sample]:
-    buckets = zip([*map(repr, bounds), "+Inf"], accumulate(counts), strict=True)
+    written = [repr(bound).removesuffix(".0" if short else "") for bound in bounds]
+    buckets = zip([*written, "+Inf"], accumulate(counts), strict=True)
     return [
         *((f"{name}_bucket", labels | {"le": bound}, count) for bound, count in buckets),
         (f"{name}_count", labels, sum(counts)),
@@ -67,6 +79,7 @@ class ModelMetrics:
         kind: str,
         description: str,
         bounds: tuple[float, ...],
+        short_bounds: bool = False,
     ) -> None:
         name, labels = series
         family = self.families.get(name) or Family(name, kind, description)
@@ -77,7 +90,7 @@ class ModelMetrics:
         if labels not in family.series:
             if len(family.series) >= MAX_SERIES:
                 raise ServingError(f"the metric {name} has {MAX_SERIES} series; use fewer labels")
-            family.series[labels] = _Series(bounds, [0] * (len(bounds) + 1))
+            family.series[labels] = _Series(bounds, [0] * (len(bounds) + 1), short_bounds)
         family.series[labels].owners.add(owner)
         self.families[name] = family
 

@@ -1,7 +1,10 @@
 """The points on which servers of this protocol disagree, and their clients depend on it."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from kserve_v2.protocol.errors import E
 
 
 @dataclass(frozen=True)
@@ -39,3 +42,16 @@ class Dialect:
     unread_v1: bool = False
     # Whether its own routes are off while another model declares the same ones.
     exclusive_routes: bool = False
+    # From an error's kind and facts, the words that go before our message; empty for none.
+    error_phrase: Callable[[str, Mapping[str, Any]], str] | None = None
+    # Whether the bounds of a model's own histograms are written as "1", and not "1.0".
+    short_bounds: bool = False
+
+
+def phrased(error: E, dialect: Dialect, model: str) -> E:
+    """Puts the dialect's phrase before the error's message, once."""
+    if dialect.error_phrase and error._fault:
+        (kind, facts), error._fault = error._fault, None
+        if phrase := dialect.error_phrase(kind, {"model": model, **facts}):
+            error.args = (f"{phrase}{'' if phrase.endswith('.') else ';'} {error}",)
+    return error

@@ -4,8 +4,10 @@ import difflib
 import json
 import logging
 from collections.abc import Iterable
+from typing import Any, TypeVar
 
 log = logging.getLogger("kserve_v2")
+E = TypeVar("E", bound="ServingError")
 
 GRPC_CODE_BY_STATUS = {
     400: "INVALID_ARGUMENT",
@@ -29,6 +31,7 @@ class ServingError(Exception):
 
     status = 500
     _grpc_code = ""
+    _fault: tuple[str, dict[str, Any]] | None = None  # its kind and facts, for a dialect's phrase
 
     def __init__(self, message: str, status: int | None = None, grpc_code: str = "") -> None:
         super().__init__(message)
@@ -49,7 +52,9 @@ class ServingError(Exception):
 
     def copy(self) -> "ServingError":
         """To raise: one error may fail many calls, and each raise adds to its traceback."""
-        return ServingError(str(self), *self.codes)
+        copy = ServingError(str(self), *self.codes)
+        copy._fault = self._fault
+        return copy
 
 
 class InvalidRequest(ServingError):
@@ -88,6 +93,12 @@ class TimedOut(ServingError):
 
 class LoadError(Exception):
     """A model or the server cannot start. The message is shown alone, with no traceback."""
+
+
+def of_kind(error: E, kind: str, **facts: Any) -> E:
+    """Marks an error for which other servers have words of their own."""
+    error._fault = kind, facts
+    return error
 
 
 def as_serving_error(error: BaseException) -> ServingError:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kserve_v2.protocol.datatypes import BY_NAME, Array, Datatype, object_array
-from kserve_v2.protocol.errors import InvalidRequest, quoted
+from kserve_v2.protocol.errors import InvalidRequest, of_kind, quoted
 from kserve_v2.protocol.messages import DECLARED_SHAPE, Parameters, Tensors, TensorTypes
 
 MAX_RANK = 32
@@ -24,8 +24,12 @@ def bad_input(name: str, fault: str) -> InvalidRequest:
     return InvalidRequest(f"input {quoted(name)}: {fault}")
 
 
-def wrong_count(name: str, shape: tuple[int, ...], got: int) -> InvalidRequest:
-    return bad_input(name, f"shape {list(shape)} needs {math.prod(shape)} values, got {got}")
+def wrong_count(
+    name: str, shape: tuple[int, ...], got: int, kind: str = "value_count"
+) -> InvalidRequest:
+    wanted = math.prod(shape)
+    error = bad_input(name, f"shape {list(shape)} needs {wanted} values, got {got}")
+    return of_kind(error, kind, name=name, wanted=wanted, got=got)
 
 
 class Declarations:
@@ -115,9 +119,8 @@ def from_raw(
         return object_array(_split_elements(name, shape, count, bytes(raw)), shape)
     needed = count * datatype.dtype.itemsize
     if len(raw) != needed:
-        raise bad_input(
-            name, f"shape {list(shape)} of {datatype} needs {needed} bytes, got {len(raw)}"
-        )
+        fault = f"shape {list(shape)} of {datatype} needs {needed} bytes, got {len(raw)}"
+        raise of_kind(bad_input(name, fault), "byte_size", name=name, wanted=needed, got=len(raw))
     if datatype is _BOOL and count and np.frombuffer(raw, np.uint8).max() > 1:
         raise bad_input(name, "each BOOL byte must be 0 or 1")
     return np.ndarray(shape, datatype.dtype, raw)
@@ -129,7 +132,7 @@ def _split_elements(name: str, shape: tuple[int, ...], count: int, raw: bytes) -
     read_length = _LENGTH.unpack_from
     for index in range(count):
         if position + 4 > end:
-            raise wrong_count(name, shape, index)
+            raise wrong_count(name, shape, index, "too_few_strings")
         start = position + 4
         position = start + read_length(raw, position)[0]
         if position > end:
@@ -140,7 +143,8 @@ def _split_elements(name: str, shape: tuple[int, ...], count: int, raw: bytes) -
             )
         elements.append(raw[start:position])
     if position != end:
-        raise bad_input(name, f"{end - position} bytes are left over after shape {list(shape)}")
+        error = bad_input(name, f"{end - position} bytes are left over after shape {list(shape)}")
+        raise of_kind(error, "too_many_strings", name=name, wanted=count, got=count + 1)
     return elements
 
 

@@ -358,7 +358,7 @@ class Call:
             if merged and self._settings.retry_failed_batches:
                 log.warning("a batch failed, and runs again in smaller groups: %s", message)
             else:
-                trace = None if isinstance(error, ServingError) else error
+                trace = error.__cause__ if isinstance(error, ServingError) else error
                 ids = [each.headers.get("x-request-id") or each.id for each in self.requests]
                 known = ", ".join(repr(each[:128]) for each in ids[:16] if each)
                 log.error(

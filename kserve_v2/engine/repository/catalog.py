@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from kserve_v2.api.source import Step
 from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.ipc.description import Description
-from kserve_v2.protocol.errors import NotFound, ServingError, Unavailable, listed, quoted
+from kserve_v2.protocol.dialect import Dialect, phrased
+from kserve_v2.protocol.errors import (
+    E,
+    NotFound,
+    ServingError,
+    Unavailable,
+    listed,
+    of_kind,
+    quoted,
+)
 
 READY, LOADING, UNAVAILABLE = "READY", "LOADING", "UNAVAILABLE"
 UNLOADED = "unloaded"
@@ -22,7 +31,9 @@ class LoadStatus:
 
 
 class Catalog:
-    def __init__(self) -> None:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect  # for names that no layout has read
+        self.dialects: dict[str, Dialect] = {}  # of the models that are serving or absent
         self.serving: dict[str, dict[str, ServedModel]] = {}  # in rising order of version
         self.absent: dict[str, LoadStatus] = {}
 
@@ -40,9 +51,10 @@ class Catalog:
         if not version:
             return next(reversed(versions.values()))
         if version not in versions:
-            raise NotFound(
+            fault = (
                 f"model {quoted(name)} has no version {quoted(version)}; it has {listed(versions)}"
             )
+            raise self.worded(NotFound(fault), name, "unknown_version", version=version)
         return versions[version]
 
     def member(self, step: Step) -> Description:
@@ -68,10 +80,17 @@ class Catalog:
         keys = ("name", "version", "state", "reason")
         return [{k: v for k, v in zip(keys, entry, strict=True) if v} for entry in entries]
 
+    def worded(self, error: E, name: str, kind: str, **facts: str) -> E:
+        return phrased(of_kind(error, kind, **facts), self.dialects.get(name, self._dialect), name)
+
     def _missing(self, name: str) -> ServingError:
-        status = self.absent.get(name)
+        status, model = self.absent.get(name), f"model {quoted(name)}"
+        error: ServingError
         if status is None:
-            return NotFound(f"unknown model {quoted(name)}; GET /v2/models lists those served")
-        if status.reason == UNLOADED:
-            return NotFound(f"model {quoted(name)} is not loaded; load it with the repository call")
-        return Unavailable(f"model {quoted(name)} is not ready: {status.reason or 'it is loading'}")
+            error = NotFound(f"unknown {model}; GET /v2/models lists those served")
+        elif status.reason == UNLOADED:
+            error = NotFound(f"{model} is not loaded; load it with the repository call")
+        else:
+            error = Unavailable(f"{model} is not ready: {status.reason or 'it is loading'}")
+        is_known = status and status.versions
+        return self.worded(error, name, "not_loaded" if is_known else "unknown_model")

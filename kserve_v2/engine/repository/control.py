@@ -126,7 +126,8 @@ class Control:
             if name not in models:
                 broken = [each for each, found in models.items() if found.error]
                 hint = f"; these folders could not be read: {listed(broken)}" if broken else ""
-                raise NotFound(f"the repository has no model {quoted(name)}{hint}")
+                missing = NotFound(f"the repository has no model {quoted(name)}{hint}")
+                raise self._catalog.worded(missing, name, "unreadable")
             if config is not None:
                 found = models[name]
                 models[name] = await read_disk(finder.with_config, name, found, config)
@@ -137,7 +138,9 @@ class Control:
         if config is None:
             self._last_load[name] = read_at, error
         if error:
-            raise InvalidRequest(error)
+            status = self._catalog.absent.get(name)
+            kind = "load_failed" if status and status.versions else "unreadable"
+            raise self._catalog.worded(InvalidRequest(error), name, kind)
 
     async def _unload(self, name: str, with_members: bool) -> None:
         versions = self._catalog.serving.get(name, {}).values()
@@ -192,6 +195,7 @@ class Control:
         for name, status in list(self._catalog.absent.items()):
             if name not in models and name not in self._catalog.serving and status.reason:
                 del self._catalog.absent[name]
+                self._catalog.dialects.pop(name, None)
         return models
 
     async def _poll(self, seen: dict[str, object]) -> None:

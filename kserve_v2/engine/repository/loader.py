@@ -64,6 +64,8 @@ class Loader:
                 return
             self._read_at[name], self._loading[name] = found.read_at, found
             self._catalog.absent[name] = LoadStatus(LOADING, versions)
+            if found.sources:
+                self._catalog.dialects[name] = found.sources[-1].dialect
             try:
                 if found.error:
                     raise LoadError(found.error)

@@ -22,6 +22,7 @@ from kserve_v2.protocol.errors import (
     TimedOut,
     Unavailable,
     as_serving_error,
+    of_kind,
     quoted,
 )
 from kserve_v2.protocol.messages import Form, InferRequest, Listener
@@ -352,7 +353,8 @@ def queue_full(model: str, waiting: int) -> Unavailable:
 
 
 def too_many_rows(model: str, form: Form, rows: int, most: int) -> InvalidRequest:
-    return InvalidRequest(
+    error = InvalidRequest(
         f"input {quoted(form.inputs[0][0])} has a batch of {rows} rows, but the "
         f"batch-size must be <= {most} for model {quoted(model)} (its max_batch_size); send fewer"
     )
+    return of_kind(error, "too_many_rows", most=most)

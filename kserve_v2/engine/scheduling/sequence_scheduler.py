@@ -17,7 +17,7 @@ from kserve_v2.ipc.messages import (
     DropSequence,
 )
 from kserve_v2.observability.stats import Stats
-from kserve_v2.protocol.errors import InvalidRequest, ServingError, TimedOut, quoted
+from kserve_v2.protocol.errors import InvalidRequest, ServingError, TimedOut, of_kind, quoted
 from kserve_v2.protocol.messages import Form, InferRequest, Listener
 
 
@@ -42,19 +42,21 @@ class SequenceScheduler(Scheduler):
     def submit(self, request: InferRequest, listener: Listener) -> Job:
         id = request.schedule.sequence_id
         if not id:
-            raise InvalidRequest(
+            error = InvalidRequest(
                 f'model {self._name} takes sequences; send the parameter "sequence_id", '
                 'and "sequence_start": true with the first request'
             )
+            raise of_kind(error, "no_sequence")
         if not request.schedule.sequence_start and not self._sequences.is_open(id):
             for old in self._replaced:
                 if old._sequences.is_open(id):
                     return old.submit(request, listener)
-            raise InvalidRequest(
+            error = InvalidRequest(
                 f"sequence {quoted(id)} of model {self._name} has not started, has ended, was idle "
                 f"for {self._settings.sequence_idle_ms:g} ms or lost a request; "
                 'begin again with "sequence_start": true'
             )
+            raise of_kind(error, "no_sequence_start", id=id)
         job = super().submit(request, listener)
         for old in self._replaced if request.schedule.sequence_start else ():
             old._sequences.close(id, monotonic())

@@ -16,6 +16,7 @@ from kserve_v2.api.questions import (
     Unload,
     UpdateMetric,
 )
+from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.validation import check_settings
 from kserve_v2.ipc.frames import pack, unpack
 from kserve_v2.ipc.messages import (
@@ -89,13 +90,13 @@ class HandleCalls:
     def __init__(
         self,
         service: ServiceCalls,
-        model_name: str,
+        source: ModelSource,
         send: Send,
         request_of: Callable[[int], InferRequest | None],
     ) -> None:
         self._service = service
         self._request_of = request_of
-        self._model_name = model_name
+        self._source = source
         self._send = send
         self._running: dict[int, _HandleCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -135,7 +136,8 @@ class HandleCalls:
                 call.can_stream = question.can_stream
                 call.handle = service.infer(question.model, question.version, call)
             case MakeMetric(series, kind, description, bounds):
-                service.model_metrics.make(self._model_name, series, kind, description, bounds)
+                name, short = self._source.name, self._source.dialect.short_bounds
+                service.model_metrics.make(name, series, kind, description, bounds, short)
                 call.answer(True)
             case CheckSettings(values):
                 check_settings(values)

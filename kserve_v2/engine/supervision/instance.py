@@ -74,7 +74,7 @@ class Instance:
                 os.close(arena)
         self._work = WorkerChannel(framer, lambda *frame: self._loaded.set_result(frame))
         self._control = WorkerChannel(Framer(), self._on_control)
-        self._handle_calls = HandleCalls(service, source.name, self._control.send, self._request_of)
+        self._handle_calls = HandleCalls(service, source, self._control.send, self._request_of)
 
     async def load(self) -> None:
         """Wait until the model has loaded. Raises LoadError if it does not."""

@@ -18,6 +18,7 @@ from kserve_v2_adapters.servers.triton.config_file import (
     with_defaults,
 )
 from kserve_v2_adapters.servers.triton.defaults import fill_in, instances
+from kserve_v2_adapters.servers.triton.phrases import error_phrase
 from kserve_v2_adapters.servers.triton.rules import check_complete, check_supported
 
 DIALECT = Dialect(
@@ -26,6 +27,8 @@ DIALECT = Dialect(
     fixed_delay=True,
     stream_buffer_bytes=32 << 20,
     failed_stream_is_400=True,
+    error_phrase=error_phrase,
+    short_bounds=True,
 )
 _VERSION = re.compile(r"0|[1-9][0-9]*")
 _TRITON_ONLY_FILES = [file for each in BACKENDS.values() if not each.adapter for file in each.files]
@@ -39,6 +42,7 @@ class TritonLayout:
     auto_complete: bool = True
     default_max_batch_size: int = 4
     config_name: str = ""
+    dialect = DIALECT
 
     def alone(self) -> "TritonLayout":
         return TritonLayout(takes_all=True)

@@ -55,8 +55,10 @@ class PythonModel(ConfiguredModel):
             raise LoadError("TritonPythonModel must define execute(self, requests)")
         if hasattr(self._model, "is_ready"):
             vars(self)["report_ready"] = lambda: self._resolved(self._model.is_ready()) is True
+        arguments = self._arguments()
+        self._instance = arguments["model_instance_name"]
         if hasattr(self._model, "initialize"):
-            self._resolved(self._model.initialize(self._arguments()))
+            self._resolved(self._model.initialize(arguments))
         worker.is_serving = True
 
     def unload(self) -> None:
@@ -72,41 +74,70 @@ class PythonModel(ConfiguredModel):
             self._run(incoming)
 
     def _run(self, requests: list[IncomingRequest]) -> None:
-        result = self._model.execute(list(requests))
-        if inspect.iscoroutine(result):
-            if self.streaming and not self._iterative:  # These calls overlap.
-                call = self._on_the_loop(self._finish_later(result, requests))
-                self._overlapping.add(call)
-                call.add_done_callback(self._overlapping.discard)
-                return
-            result = self._resolved(result)
+        try:
+            result = self._model.execute(list(requests))
+            if inspect.iscoroutine(result):
+                if self.streaming and not self._iterative:  # These calls overlap.
+                    call = self._on_the_loop(self._finish_later(result, requests))
+                    self._overlapping.add(call)
+                    call.add_done_callback(self._overlapping.discard)
+                    return
+                result = self._resolved(result)
+        except Exception as error:
+            raise self._raised(error) from error
         self._deliver(result, requests)
 
     def _deliver(self, responses: Any, requests: list[IncomingRequest]) -> None:
+        """The messages are Triton's, with its spelling, since its clients match on them."""
         if self.streaming and responses is not None and any(responses):
-            raise ServingError("a decoupled model's execute must return None, and use the senders")
+            raise ServingError(
+                f"Python model '{self._instance}' is using the decoupled mode and the execute "
+                "function must return None."
+            )
         if responses is None or self.streaming:
             responses = [None] * len(requests)
-        if not isinstance(responses, list | tuple) or len(responses) != len(requests):
-            got = len(responses) if isinstance(responses, list) else type(responses).__name__
-            raise ServingError(
-                f"execute must return a list of {len(requests)} responses, got {got}"
+        if not isinstance(responses, list | tuple):
+            raise self._wrong_type("a list in the execute return", responses)
+        if len(responses) != len(requests):
+            raise self._failure(
+                "Number of InferenceResponse objects do not match the number of InferenceRequest "
+                f"objects. InferenceRequest(s) size is:{len(requests)}, and InferenceResponse(s) "
+                f"size is:{len(responses)}"
             )
         for request, response in zip(requests, responses, strict=True):
-            if request.is_rescheduled and not self._iterative:
+            if request.is_rescheduled and response is not None:
+                request.is_rescheduled = False
+                wanted = "a None object in the execute function return list for reschduled request"
+                request.fail(self._wrong_type(wanted, response))
+            elif request.is_rescheduled and not self._iterative:
                 request.fail(ServingError("rescheduling a request needs iterative_sequence: true"))
             elif isinstance(response, InferenceResponse):
                 request.answer(response)
             elif response is not None:
-                kind = type(response).__name__
-                request.fail(ServingError(f"execute must return InferenceResponses, not {kind}"))
+                wanted = "an 'InferenceResponse' object in the execute function return list"
+                request.fail(self._wrong_type(wanted, response))
 
     async def _finish_later(self, call: Coroutine[Any, Any, Any], requests: list[Any]) -> None:
         try:
             self._deliver(await call, requests)
         except BaseException as error:  # An exit would stop the loop that all calls share.
             for request in requests:
-                request.fail(error)
+                request.fail(self._raised(error))
+
+    def _raised(self, error: BaseException) -> ServingError:
+        if isinstance(error, ServingError):
+            return error.copy()
+        failure = self._failure(f"{type(error).__name__}: {error}")
+        failure.__cause__ = error  # for the log
+        return failure
+
+    def _wrong_type(self, wanted: str, value: object) -> ServingError:
+        return self._failure(f"Expected {wanted}, found type '{type(value)}'.")
+
+    def _failure(self, fault: str) -> ServingError:
+        return ServingError(
+            f"Failed to process the request(s) for model '{self._instance}', message: {fault}"
+        )
 
     def _resolved(self, result: Any) -> Any:
         if not inspect.iscoroutine(result):

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from adapters.servers.triton.servers import add_model, control, ints, post_probe, probe
+from adapters.servers.triton.servers import add_model, control, ints, post_probe, probe, streamed
 from harness import tensor, wait_for
 
 RAISED = "TritonModelException"
@@ -264,3 +264,50 @@ def test_initialize_cannot_call_another_model(ours, repository):
     )
     assert "cannot be called from initialize" in control(ours, "load", "hasty").error
     control(ours, "unload", "hasty")
+
+
+def test_bytes_name_a_model_and_its_outputs(server):
+    assert probe(server, f'seen(call(b"add_sub", [b"SUM"], {PAIR}).exec())') == {"SUM": [[2, 2, 2]]}
+
+
+def test_a_finished_iterator_can_be_read_again(server):
+    responses = 'call("count", N=np.array([1], "i4")).exec(decoupled=True)'
+    twice = f"[list(map(seen, each)) for each in [{responses}] * 2]"
+    assert probe(server, twice) == [[{"I": [0]}, {}]] * 2
+
+
+def test_a_cancelled_iterator_ends_with_that_error(ours, tmp_path):
+    options = {"parameters": {"end": "cancelled", "report": str(tmp_path / "cancelled")}}
+    responses = f'call("count", [], {options}, N=np.array([1], "i4")).exec(decoupled=True)'
+    steps = "seen(next(r)), r.cancel(), [e.error().code() == e.error().CANCELLED for e in r]"
+    assert probe(ours, f"(lambda r: ({steps}))({responses})") == [{"I": [0]}, None, [True]]
+    wait_for((tmp_path / "cancelled").exists, "the other model to hear of it")
+
+
+GATHERING = """
+import asyncio
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+async def relayed():
+    inputs = [pb_utils.Tensor("N", np.array([1], "i4"))]
+    call = pb_utils.InferenceRequest("", 0, inputs, [], "relay", parameters={"meet": True})
+    return [each for each in await call.async_exec(decoupled=True) if each.output_tensors()]
+
+class TritonPythonModel:
+    async def execute(self, requests):
+        sender = requests[0].get_response_sender()
+        for responses in await asyncio.gather(relayed(), relayed()):
+            sender.send(pb_utils.InferenceResponse(responses[0].output_tensors()))
+        sender.send(flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        raise ValueError("too " + "late")
+"""
+
+
+def test_gathered_streams_overlap_and_a_late_exception_is_logged(ours, repository):
+    """`relay` answers neither call until it has both."""
+    (add_model(repository, "gathering", like="relay") / "1/model.py").write_text(GATHERING)
+    assert control(ours, "load", "gathering").status == 200
+    assert streamed(ours, "gathering", ints("N", [0])) == [{"I": [0]}] * 2
+    wait_for(lambda: "ValueError: too late" in ours.log, "the log line")
+    control(ours, "unload", "gathering")

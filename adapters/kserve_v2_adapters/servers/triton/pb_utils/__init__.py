@@ -10,6 +10,7 @@ from kserve_v2_adapters.servers.triton.pb_utils.datatypes import (
     triton_to_numpy_type,
 )
 from kserve_v2_adapters.servers.triton.pb_utils.errors import TritonError, TritonModelException
+from kserve_v2_adapters.servers.triton.pb_utils.iterator import ResponseIterator
 from kserve_v2_adapters.servers.triton.pb_utils.model_config import (
     ModelConfig,
     get_input_config_by_name,
@@ -20,7 +21,6 @@ from kserve_v2_adapters.servers.triton.pb_utils.requests import (
     InferenceRequest,
     InferenceTrace,
     PreferredMemory,
-    ResponseIterator,
 )
 from kserve_v2_adapters.servers.triton.pb_utils.responses import (
     InferenceResponse,

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kserve_v2 import ServingError
+from kserve_v2_adapters.servers.triton.pb_utils.arguments import (
+    text,
+)
 
 # By code: the HTTP status, and gRPC's code.
 _MEANINGS = (
@@ -27,10 +30,10 @@ class TritonError:
     UNKNOWN, INTERNAL, NOT_FOUND, INVALID_ARG, UNAVAILABLE = range(5)
     UNSUPPORTED, ALREADY_EXISTS, CANCELLED = range(5, 8)
 
-    def __init__(self, message: object, code: int = INTERNAL) -> None:
+    def __init__(self, message: str | bytes, code: int = INTERNAL) -> None:
         if code not in range(len(_MEANINGS)):
             raise TypeError(f"code must be one of TritonError's, like INVALID_ARG; got {code!r}")
-        self._message = message.decode(errors="replace") if type(message) is bytes else str(message)
+        self._message = text("message", message)
         self._code = code
 
     def message(self) -> str:
@@ -43,10 +46,8 @@ class TritonError:
         return f"TritonError({self._message!r}, {self._code})"
 
 
-def to_serving_error(error: object) -> ServingError:
-    """A bare string or an exception is taken too."""
-    known = error if isinstance(error, TritonError) else TritonError(str(error))
-    return ServingError(known.message(), *_MEANINGS[known.code()])
+def to_serving_error(error: TritonError) -> ServingError:
+    return ServingError(error.message(), *_MEANINGS[error.code()])
 
 
 def from_serving_error(error: ServingError) -> TritonError:

@@ -1,20 +1,28 @@
 """The requests that a model gets, and those that it makes of other models."""
 
 import json
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
 from kserve_v2 import ServingError
 from kserve_v2_adapters.common.tensors import Tensors
 from kserve_v2_adapters.servers.triton.pb_utils import worker
+from kserve_v2_adapters.servers.triton.pb_utils.arguments import (
+    check_optional,
+    several,
+    text,
+    whole,
+)
 from kserve_v2_adapters.servers.triton.pb_utils.errors import (
     TritonModelException,
     from_serving_error,
 )
+from kserve_v2_adapters.servers.triton.pb_utils.iterator import ResponseIterator, response_of
 from kserve_v2_adapters.servers.triton.pb_utils.responses import (
     COMPLETE_FINAL,
     InferenceResponse,
     InferenceResponseSender,
+    checked_parameters,
 )
 from kserve_v2_adapters.servers.triton.pb_utils.tensors import (
     Tensor,
@@ -49,8 +57,8 @@ class InferenceRequest:
         self,
         request_id: str = "",
         correlation_id: int | str = 0,
-        inputs: Iterable[Tensor] | None = None,
-        requested_output_names: Iterable[str] | None = None,
+        inputs: Collection[Tensor] | None = None,
+        requested_output_names: Collection[str] | None = None,
         model_name: str | None = None,
         model_version: int = -1,
         flags: int = 0,
@@ -59,17 +67,24 @@ class InferenceRequest:
         trace: InferenceTrace | None = None,
         parameters: dict[str, Any] | str | None = None,
     ) -> None:
-        if inputs is None or requested_output_names is None or model_name is None:
-            raise TypeError("InferenceRequest needs inputs, requested_output_names and model_name")
-        self.sequence_id = correlation_id
-        self._id = request_id
+        if correlation_id is None:
+            raise TypeError("correlation_id must be a whole number or a string, not None")
+        if not isinstance(correlation_id, str) and not hasattr(correlation_id, "__index__"):
+            raise TritonModelException("Correlation ID must be integer or string")
+        is_text = isinstance(correlation_id, str)
+        self.sequence_id = correlation_id if is_text else whole("correlation_id", correlation_id)
+        check_optional("preferred_memory", preferred_memory, PreferredMemory)
+        check_optional("trace", trace, InferenceTrace)
+        self._id = text("request_id", request_id)
         self._inputs = tensor_list(inputs, "inputs")
-        self._outputs = tuple(requested_output_names)
-        self._model = model_name, "" if int(model_version) == -1 else str(model_version)
-        self._flags = int(flags)
-        self._timeout = int(timeout)
-        self._parameters = (
-            json.loads(parameters or "{}") if isinstance(parameters, str) else parameters or {}
+        names = several("requested_output_names", requested_output_names)
+        self._outputs = tuple(text("an output's name", name) for name in names)
+        version = whole("model_version", model_version, -1)
+        self._model = text("model_name", model_name), "" if version == -1 else str(version)
+        self._flags = whole("flags", flags)
+        self._timeout = whole("timeout", timeout)
+        self._parameters = checked_parameters(
+            json.loads(parameters or "{}") if isinstance(parameters, str) else parameters
         )
 
     def inputs(self) -> list[Tensor]:
@@ -91,7 +106,7 @@ class InferenceRequest:
         return self._flags
 
     def set_flags(self, flags: int) -> None:
-        self._flags = int(flags)
+        self._flags = whole("flags", flags)
 
     def timeout(self) -> int:
         return self._timeout
@@ -106,21 +121,26 @@ class InferenceRequest:
         if decoupled:
             return ResponseIterator(self._call(worker.server.stream))
         try:
-            return _response_of(self._call(worker.server.infer))
+            return response_of(self._call(worker.server.infer))
         except ServingError as error:
             return InferenceResponse(error=from_serving_error(error))
 
     async def async_exec(self, decoupled: bool = False) -> Any:
         if decoupled:
-            return self.exec(decoupled=True)
+            responses = ResponseIterator(self._call(worker.server.stream))
+            await responses.wait_for_first()  # Reading blocks the loop, so the wait is here.
+            return responses
         try:
-            return _response_of(await self._call(worker.server.infer_async))
+            return response_of(await self._call(worker.server.infer_async))
         except ServingError as error:
             return InferenceResponse(error=from_serving_error(error))
 
     def _call(self, method: Any) -> Any:
         if not worker.is_serving:
-            raise TritonModelException("other models cannot be called from initialize or finalize")
+            raise TritonModelException(
+                "BLS is only supported during the 'execute' function. "
+                "Other models cannot be called from initialize or finalize"
+            )
         reserved = {
             "timeout": self._timeout,
             "sequence_id": self.sequence_id,
@@ -170,32 +190,3 @@ class IncomingRequest(InferenceRequest):
 
     def fail(self, error: BaseException) -> None:
         self._sender.fail(error)
-
-
-class ResponseIterator:
-    """Where the final flag comes alone, the last response is an empty one."""
-
-    def __init__(self, replies: Any) -> None:
-        self._replies = replies
-        self._has_ended = False
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> InferenceResponse:
-        if self._has_ended:
-            raise StopIteration
-        self._has_ended = True
-        try:
-            reply = next(self._replies, None)
-        except ServingError as error:
-            return InferenceResponse(error=from_serving_error(error))
-        self._has_ended = reply is None or reply.final
-        return _response_of(reply) if reply else InferenceResponse()
-
-    def cancel(self) -> None:
-        self._replies.cancel()
-
-
-def _response_of(reply: Any) -> InferenceResponse:
-    return InferenceResponse(tensors_of(reply.outputs), parameters=reply.parameters)

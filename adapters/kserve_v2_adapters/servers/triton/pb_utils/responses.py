@@ -1,12 +1,16 @@
 """Responses, and the sender that takes them to the caller."""
 
 import json
+import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from kserve_v2 import Request, ServingError
+from kserve_v2_adapters.servers.triton.pb_utils.arguments import (
+    check_optional,
+)
 from kserve_v2_adapters.servers.triton.pb_utils.errors import (
     TritonError,
     TritonModelException,
@@ -17,26 +21,25 @@ from kserve_v2_adapters.servers.triton.pb_utils.tensors import Tensor, arrays_of
 if TYPE_CHECKING:
     from kserve_v2_adapters.servers.triton.configured_model import ConfiguredModel
 
+log = logging.getLogger("kserve_v2.adapters")
+
 COMPLETE_FINAL = 1
 
 
 class InferenceResponse:
+    __module__ = "c_python_backend_utils"  # as messages name it
     __slots__ = ("_error", "_parameters", "_tensors")
 
     def __init__(
         self,
-        output_tensors: Iterable[Tensor] = (),
+        output_tensors: Collection[Tensor] = (),
         error: TritonError | None = None,
         parameters: dict[str, Any] | None = None,
     ) -> None:
-        self._tensors = tensor_list(output_tensors or (), "output_tensors")
-        self._error = TritonError(error) if isinstance(error, str) else error
-        self._parameters = dict(parameters) if parameters else {}
-        for key, value in self._parameters.items():
-            if not isinstance(key, str) or not isinstance(value, str | int | float):
-                raise TritonModelException(
-                    f"parameter {key!r} must be a bool, a number or a string"
-                )
+        self._tensors = tensor_list(output_tensors, "output_tensors")
+        check_optional("error", error, TritonError)
+        self._error = error
+        self._parameters = checked_parameters(parameters) if parameters else {}
 
     def output_tensors(self) -> list[Tensor]:
         return list(self._tensors)
@@ -49,6 +52,15 @@ class InferenceResponse:
 
     def parameters(self) -> str:
         return json.dumps(self._parameters) if self._parameters else ""
+
+
+def checked_parameters(given: object) -> dict[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise TritonModelException(f"parameters must be a dict, not {type(given).__name__}")
+    for key, value in (given or {}).items():
+        if not isinstance(key, str) or not isinstance(value, str | int | float):
+            raise TritonModelException(f"parameter {key!r} must be a bool, a number or a string")
+    return dict(given or {})
 
 
 class InferenceResponseSender:
@@ -65,7 +77,9 @@ class InferenceResponseSender:
     def send(self, response: InferenceResponse | None = None, flags: int = 0) -> None:
         final, streams = flags == COMPLETE_FINAL, self._model.streaming
         if self._closed:
-            raise TritonModelException("the response sender has been closed by its final flag")
+            raise TritonModelException(
+                "Unable to send response. Response sender has been closed. It had its final flag"
+            )
         if flags not in (0, COMPLETE_FINAL) or (response is None and not final):
             raise TritonModelException("send needs a response, the flag COMPLETE_FINAL, or both")
         if not isinstance(response, InferenceResponse | None):
@@ -73,7 +87,12 @@ class InferenceResponseSender:
                 f"send takes an InferenceResponse: {type(response).__name__}"
             )
         if not streams and self._answered == (response is not None):
-            raise TritonModelException("a model that is not decoupled sends exactly one response")
+            fault = (
+                "more than one response" if response else "complete final before sending a response"
+            )
+            raise TritonModelException(
+                f"Unable to send response. Non-decoupled model cannot send {fault}."
+            )
         self._closed, self._answered = final, True
         if (request := self._request) is None:
             return
@@ -97,6 +116,8 @@ class InferenceResponseSender:
         request, self._request = self._request, None
         if request:
             request.fail(error)
+        elif self._answered:
+            log.error("the model failed after its last response: %s", error, exc_info=error)
 
     def __del__(self) -> None:
         # The collector may run in the middle of another reply, so another thread does the work.

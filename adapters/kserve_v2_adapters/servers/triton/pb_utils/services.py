@@ -2,9 +2,13 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from typing import Any
 
 from kserve_v2_adapters.servers.triton.pb_utils import worker
+from kserve_v2_adapters.servers.triton.pb_utils.arguments import (
+    text,
+)
 from kserve_v2_adapters.servers.triton.pb_utils.errors import (
     TritonModelException,
     as_model_exceptions,
@@ -13,16 +17,19 @@ from kserve_v2_adapters.servers.triton.pb_utils.errors import (
 _log = logging.getLogger("kserve_v2.api.model")
 
 
-class _LogLevel:
+class _LogLevel(Enum):
     INFO, WARNING, ERROR, VERBOSE = logging.INFO, logging.WARNING, logging.ERROR, logging.DEBUG
 
 
-class Logger(_LogLevel):
+class Logger:
     LogLevel = _LogLevel
+    INFO, WARNING, ERROR, VERBOSE = _LogLevel
 
     @staticmethod
-    def log(message: str, level: int = _LogLevel.INFO) -> None:
-        _log.log(level, "%s", message)
+    def log(message: str, level: _LogLevel = _LogLevel.INFO) -> None:
+        if not isinstance(level, _LogLevel):
+            raise TypeError(f"level must be one of Logger's, like Logger.INFO; got {level!r}")
+        _log.log(level.value, "%s", text("message", message))
 
     @staticmethod
     def log_info(message: str) -> None:
@@ -66,7 +73,9 @@ class MetricFamily:
     COUNTER, GAUGE, HISTOGRAM = "counter", "gauge", "histogram"
 
     def __init__(self, name: str, description: str, kind: Any) -> None:
-        self._family = name, kind, description
+        if kind not in (self.COUNTER, self.GAUGE, self.HISTOGRAM):
+            raise TypeError(f"kind must be one of MetricFamily's, like COUNTER; got {kind!r}")
+        self._family = text("name", name), kind, text("description", description)
 
     def Metric(
         self, labels: Mapping[str, str] | None = None, buckets: Sequence[float] | None = None
@@ -85,13 +94,14 @@ def load_model(model_name: str, config: str = "", files: Mapping[str, bytes] | N
     if files:
         raise TritonModelException("files cannot come with a load; put them in the repository")
     with as_model_exceptions():
-        worker.server.load_model(model_name, config)
+        worker.server.load_model(text("model_name", model_name), text("config", config))
 
 
 def unload_model(model_name: str, unload_dependents: bool = False) -> None:
     with as_model_exceptions():
-        worker.server.unload_model(model_name, unload_dependents)
+        worker.server.unload_model(text("model_name", model_name), unload_dependents)
 
 
 def is_model_ready(model_name: str, model_version: str = "") -> bool:
-    return worker.server.is_model_ready(model_name, model_version)
+    name, version = text("model_name", model_name), text("model_version", model_version)
+    return worker.server.is_model_ready(name, version)

@@ -1,6 +1,6 @@
 """A named array."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,19 +8,26 @@ import numpy as np
 from kserve_v2 import Datatype
 from kserve_v2_adapters.common.tensors import Array, Tensors
 from kserve_v2_adapters.servers.triton.pb_utils import dlpack
+from kserve_v2_adapters.servers.triton.pb_utils.arguments import (
+    several,
+    text,
+)
 from kserve_v2_adapters.servers.triton.pb_utils.datatypes import NUMBERS, as_bytes
 from kserve_v2_adapters.servers.triton.pb_utils.errors import TritonModelException
+
+_BF16 = Datatype.BF16.dtype
 
 
 class Tensor:
     __slots__ = ("_array", "_name")
 
     def __init__(self, name: str, numpy_array: Array) -> None:
-        if not isinstance(name, str) or not name:
-            raise TritonModelException(f"a tensor's name must be a non-empty string, got {name!r}")
+        name = text("a tensor's name", name)
         if not isinstance(numpy_array, np.ndarray | np.generic):
             kind = type(numpy_array).__name__
             raise TypeError(f"tensor {name!r} needs a numpy array, not {kind}")
+        if not name:
+            raise TritonModelException("Tensor name cannot be an empty string.")
         if numpy_array.dtype.kind in "cmM":
             raise TritonModelException(f"tensor {name!r}: no datatype holds {numpy_array.dtype}")
         self._name, self._array = name, np.asarray(numpy_array)
@@ -33,6 +40,11 @@ class Tensor:
         return self._name
 
     def as_numpy(self) -> Array:
+        if self._array.dtype == _BF16:
+            raise TritonModelException(
+                "Tensor dtype is BF16 and cannot be converted to NumPy. "
+                "Use to_dlpack() and from_dlpack() instead."
+            )
         return self._array
 
     def shape(self) -> list[int]:
@@ -54,8 +66,8 @@ class Tensor:
         return dlpack.CPU
 
 
-def tensor_list(given: Iterable[Any], what: str) -> list[Tensor]:
-    tensors = list(given)
+def tensor_list(given: Collection[Any] | None, what: str) -> list[Tensor]:
+    tensors = several(what, given)
     for each in tensors:
         if not isinstance(each, Tensor):
             raise TritonModelException(f"{what} must hold Tensors, not {type(each).__name__}")
