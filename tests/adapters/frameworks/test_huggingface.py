@@ -104,7 +104,7 @@ def test_parameters_reach_the_pipeline(server, sst2):
 
 
 def test_the_query_sets_the_tasks_parameters(server, sst2):
-    reply = server.request("POST", "/predictions/sst2?top_k=2", TEXTS[:2])
+    reply = server.request("POST", "/predictions/sst2?top_k=2", {"input": TEXTS[:2]})
     assert list(map(json.loads, reply.json["output"])) == nearly(sst2(TEXTS[:2], top_k=2))
     declared = server.get("/v2/models/zero").json["parameters"]
     assert declared["multi_label"] == {"type": "boolean"}

@@ -336,6 +336,11 @@ def test_metadata_comes_from_the_graph(server):
     metadata = server.get("/v2/models/iris").json
     assert metadata["platform"] == "onnx_onnxv1"
     assert metadata["inputs"] == [{"name": "X", "datatype": "FP32", "shape": [-1, 4]}]
+    assert metadata["outputs"][1].pop("parameters") == {
+        "columns": ["setosa", "versicolor", "virginica"]
+    }
+    [scores] = server.get("/v2/models/int_labels").json["outputs"]
+    assert scores["parameters"] == {"columns": ["10", "2", "5"]}
     assert metadata["outputs"] == [
         {"name": "output_label", "datatype": "BYTES", "shape": [-1]},
         {"name": "output_probability", "datatype": "FP32", "shape": [-1, 3]},

@@ -10,6 +10,7 @@ SOURCES = {
         class Ids(Model):
             inputs = [TensorSpec("x", "UINT64", [-1]), TensorSpec("f", "FP32", [1], optional=True)]
             outputs = [TensorSpec("y", "UINT64", [-1])]
+            request_parameters = {"less": 0, "most": 2**64 - 1, "<b>note</b>": str}
             example = {"x": np.array([2**64 - 1, 2**53 + 1], np.uint64)}
 
             def predict(self, inputs, context):

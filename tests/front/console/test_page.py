@@ -62,6 +62,11 @@ def test_specs_and_settings(page, server):
     button(page, "Specs and settings").click()
     expect(region(page, "Inputs")).to_contain_text("FP32[-1, 3, 224, 224]")
     expect(region(page, "Settings")).to_contain_text("max_batch_size8 set")
+    visit(page, server, "ids")
+    expect(page.get_by_role("heading", name="ids", exact=True)).to_be_visible()
+    button(page, "Specs and settings").click()
+    listed = f"lessinteger0mostinteger{2**64 - 1}<b>note</b>string"
+    expect(region(page, "Request parameters")).to_contain_text(listed)
 
 
 def test_long_integers_stay_exact(page, server):

@@ -200,11 +200,12 @@ class OnnxModel(Model):
         for argument in arguments:
             name, datatype = argument.name, _DATATYPES.get(argument.type)
             if argument.type in _MAP_TYPES:
-                columns = len(self._graph.labels.get(name, ())) or -1
-                specs.append(AnyShapeSpec(name, Datatype.FP32, [-1, columns]))
+                labels = self._graph.labels.get(name, ())
+                shape = [-1, len(labels) or -1]
+                specs.append(AnyShapeSpec(name, Datatype.FP32, shape, columns=labels))
             elif datatype and (bfloat16_works or datatype is not Datatype.BF16):
-                shape = self._shape(argument)
-                specs.append(AnyShapeSpec(name, datatype, [-1] if shape is None else shape))
+                known = self._shape(argument)
+                specs.append(AnyShapeSpec(name, datatype, [-1] if known is None else known))
             else:
                 left_out.append(f"{quoted(name)} ({argument.type})")
         fault = f"cannot serve output {', '.join(left_out)}; export it as a plain tensor"
