@@ -46,6 +46,8 @@ def decode_event(
         if is_declared:
             raise InvalidRequest(f"the CloudEvent lacks {listed(missing)}; add what is missing")
         return decode(body, headers, target)
+    if is_declared:  # The reply's data goes inside JSON, so it cannot be CSV.
+        headers = {**headers, b"accept": b"application/json"}
     # The standard library keeps NaN and large integers as the caller wrote them.
     request, encode = decode(json.dumps(event.pop("data")).encode(), headers, target)
     if is_declared:

@@ -31,9 +31,10 @@ def test_every_value_comes_back_in_its_row(seed):
     outputs = numbers | {"text": np.array([each.encode() for each in texts], object)}
     body = write_csv(outputs, (("x", None, (rows, 4)),), Signature("", (), ()))
     body = body if type(body) is bytes else b"".join(body)
-    table = pd.read_csv(io.BytesIO(body), float_precision="round_trip")
+    table = pd.read_csv(io.BytesIO(body), dtype=str)
     assert table["text"].tolist() == texts
     for name, array in numbers.items():
-        found = table.filter(regex=f"^{name}").to_numpy()
+        cells = table.filter(regex=f"^{name}").to_numpy(object)
+        found = cells == "True" if array.dtype == bool else cells
         exact = array.astype("f4") if array.itemsize == 2 else array
         np.testing.assert_array_equal(found.astype(exact.dtype), exact.reshape(rows, -1))

@@ -281,4 +281,4 @@ def _from_value(value: Any) -> Array:
 
 
 def _with_free_rows(spec: TensorSpec) -> TensorSpec:
-    return AnyShapeSpec(spec.name, spec.datatype, [-1, *spec.shape[1:]])
+    return AnyShapeSpec(spec.name, spec.datatype, [-1, *spec.shape[1:]], columns=spec.columns)

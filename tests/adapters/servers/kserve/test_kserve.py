@@ -66,7 +66,11 @@ def test_a_cloud_event_is_answered_in_its_own_mode(iris, copies):
     assert (reply.json, reply.headers["content-type"]) == (wanted, "application/json")
     binary = {name[3:]: value for name, value in reply.headers.items() if name[:3] == "ce-"}
     kind = "application/cloudevents+json"
-    reply = predict(iris, EVENT | {"data": data}, {"content-type": kind + "; charset=utf-8"})
+    reply = predict(
+        iris,
+        EVENT | {"data": data},
+        {"content-type": kind + "; charset=utf-8", "accept": "text/csv"},
+    )
     structured = reply.json
     assert (structured.pop("data"), reply.headers["content-type"]) == (wanted, kind)
     for event in (binary, structured):
