@@ -8,6 +8,7 @@ from typing import cast
 import httptools
 
 from kserve_v2.engine.service import SPELLING
+from kserve_v2.engine.uploads import FREE_BYTES
 from kserve_v2.front.http.call import HttpCall
 from kserve_v2.front.http.replies import error_reply
 from kserve_v2.front.http.site import Site
@@ -16,7 +17,7 @@ from kserve_v2.protocol.errors import InvalidRequest, ServingError
 
 MAX_HEAD_BYTES = 1 << 16
 MIN_BYTES_A_SECOND = 256
-_MOST_PIPELINED = 32
+_CALL_BYTES = 2048  # what a pipelined request costs to hold, apart from its body
 
 
 class Connection(asyncio.Protocol):
@@ -34,7 +35,7 @@ class Connection(asyncio.Protocol):
         self._url = b""
         self._headers: list[tuple[bytes, bytes]] = []
         self._head_bytes = 0  # received since the last piece of a body, or end of a request
-        self._received = self._requests = 0
+        self._received = self._requests = self._bytes_ahead = 0
         self._is_last = self._discarding = self._reading_paused = False
         # What the last look at the clock saw, and since when that has been so.
         self._activity, self._active_at = (0, 0), self._loop.time()
@@ -121,9 +122,7 @@ class Connection(asyncio.Protocol):
             call.keep_alive = False
         call.admit()
         if len(self.calls) > 1 or self._writer.is_paused:
-            if len(self.calls) > _MOST_PIPELINED and not self._reading_paused:
-                self._reading_paused = True
-                self._transport.pause_reading()
+            self._read_ahead(_CALL_BYTES)
         elif call.is_over or b"expect" in call.header:
             call.take_turn()
         else:
@@ -131,7 +130,10 @@ class Connection(asyncio.Protocol):
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        self._arriving.feed(body)  # type: ignore[union-attr]
+        if call := self._arriving:
+            call.feed(body)
+            if not call.has_turn:
+                self._read_ahead(len(body))
 
     def on_message_complete(self) -> None:
         if call := self._arriving:
@@ -150,13 +152,21 @@ class Connection(asyncio.Protocol):
         elif self.calls:
             self._loop.call_soon(self._give_turn)
 
+    def _read_ahead(self, size: int) -> None:
+        """Reading on shows that a caller has left, but must not fill the room for uploads."""
+        self._bytes_ahead += size
+        if self._bytes_ahead > FREE_BYTES and not self._reading_paused:
+            self._reading_paused = True
+            self._transport.pause_reading()
+
     def _give_turn(self) -> None:
-        if len(self.calls) < _MOST_PIPELINED:
-            self._resume_reading()
         if self.calls and not self.calls[0].has_turn and not self._writer.is_paused:
+            if len(self.calls) == 1:
+                self._resume_reading()
             self.calls[0].take_turn()
 
     def _resume_reading(self) -> None:
+        self._bytes_ahead = 0
         if self._reading_paused and not self._transport.is_closing():
             self._reading_paused = False
             self._transport.resume_reading()

@@ -10,7 +10,7 @@ from kserve_v2.protocol.errors import as_serving_error
 
 _CLOSE = b"connection: close\r\n"
 _WHOLE = b"%b%bcontent-length: %d\r\n\r\n%b"
-_JOIN_BELOW = 1 << 16
+_JOIN_BELOW, _TLS_SLICE = 1 << 16, 1 << 18
 
 
 class Answerable(Protocol):
@@ -52,9 +52,18 @@ class Writer:
             self.write(_WHOLE % (FIRST_LINES[status], lines, size, whole))
         elif not self._transport.is_closing():
             head, self._last_size = _WHOLE % (FIRST_LINES[status], lines, size, b""), size
-            self._written += len(head) + size
-            self._transport.writelines([head, body] if isinstance(body, bytes) else [head, *body])
+            self._write_large([head, body] if isinstance(body, bytes) else [head, *body])
         self.on_written()
+
+    def _write_large(self, pieces: list[bytes | memoryview]) -> None:
+        self._written += sum(map(len, pieces))
+        if not self._transport.get_extra_info("ssl_object"):
+            return self._transport.writelines(pieces)
+        # TLS would pass one large write on whole, and then report nothing as unsent.
+        for view in map(memoryview, pieces):
+            for start in range(0, len(view), _TLS_SLICE):
+                self._transport.write(view[start : start + _TLS_SLICE])
+        return None
 
     def write(self, data: bytes) -> None:
         if not self._transport.is_closing():
