@@ -1,4 +1,5 @@
 import logging
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -258,6 +259,10 @@ def test_a_batched_model_keeps_its_defaults_to_itself(tmp_path):
         ({"threads": "2"}, "must be a whole number"),
         ({"threads": -1}, "must be from 0"),
         ({"providers": ["Abacus"]}, "no 'Abacus', only .*CPUExecutionProvider"),
+        ({"device_ids": [0]}, "no 'CUDAExecutionProvider', only .*install onnxruntime-gpu"),
+        ({"device_ids": ["0"]}, "must list GPUs by number"),
+        ({"device_ids": []}, "must list GPUs by number"),
+        ({"device_ids": [0], "providers": ["CPUExecutionProvider"]}, "needs a GPU among"),
     ],
 )
 def test_bad_options_are_refused(options, message, tmp_path):
@@ -270,6 +275,37 @@ def test_options_reach_the_session(tmp_path):
     session = load(save(mlp(), tmp_path), options=options).session
     assert session.get_session_options().intra_op_num_threads == 3
     assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.parametrize(("instance", "device"), [(0, "2"), (1, "5"), (2, "2")])
+def test_instances_take_turns_at_the_gpus_and_never_fall_back(
+    instance, device, tmp_path, monkeypatch
+):
+    """The runtime is told that it has CUDA, and then falls back as it does with no driver."""
+    providers, asked = ["CUDAExecutionProvider", "CPUExecutionProvider"], []
+    real = onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: providers)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *a: asked.append(a[2:]) or real(*a))
+    file = save(mlp(), tmp_path)
+    with pytest.raises(LoadError, match="CUDAExecutionProvider did not start"):
+        load(file, options={"device_ids": [2, 5]}, instance_index=instance)
+    assert asked == [(providers, [{"device_id": device}, {}])]
+    with pytest.raises(LoadError, match="CUDAExecutionProvider did not start"):
+        load(file, options={"providers": providers[::-1]})
+
+
+def test_telemetry_is_off_before_the_runtime_is_imported(tmp_path, monkeypatch):
+    seen = []
+
+    def require(*arguments, **options):
+        seen.append(os.environ.get("ORT_DISABLE_TELEMETRY"))
+        return onnxruntime
+
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")  # This process's runtime has read it already.
+    monkeypatch.setattr("kserve_v2_adapters.frameworks.onnx.model.require", require)
+    load(save(mlp(), tmp_path))
+    assert seen == ["1"]
 
 
 @pytest.mark.parametrize("content", [b"", b"not a model", mlp().SerializeToString()[:300]], ids=len)

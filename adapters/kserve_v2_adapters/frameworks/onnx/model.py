@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import re
 from collections.abc import Sequence
 from itertools import islice
@@ -26,11 +27,11 @@ from kserve_v2_adapters.common.tensors import (
     bad_input,
     bad_inputs,
     check_inputs,
-    listed,
     quoted,
     summary,
 )
 from kserve_v2_adapters.frameworks.onnx.graph import read_graph
+from kserve_v2_adapters.frameworks.onnx.providers import choose_providers
 from kserve_v2_adapters.frameworks.onnx.samples import samplers
 
 log = logging.getLogger("kserve_v2.adapters")
@@ -59,7 +60,9 @@ class OnnxModel(Model):
     max_batch_size = AUTOMATIC
 
     def load(self) -> None:
-        check_options(self.options, {"providers": list, "threads": int})
+        check_options(self.options, {"providers": list, "device_ids": list, "threads": int})
+        # The runtime reads this on import, and reports to its makers before any call can stop it.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         self._runtime = require("onnxruntime", extra="onnx", packages="onnxruntime")
         self._graph = read_graph(self.file)
         self.session = self._open_session()
@@ -135,33 +138,26 @@ class OnnxModel(Model):
         # Idle threads that spin take the cores that the server and other models need.
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.configure(settings)
-        providers = self._providers()
+        providers = choose_providers(runtime, self.options, self.instance_index)
         try:
-            session = runtime.InferenceSession(str(self.file), settings, providers=providers)
+            session = runtime.InferenceSession(
+                str(self.file), settings, [*providers], [*providers.values()]
+            )
         except Exception as error:
             raise LoadError(
                 f"ONNX Runtime {runtime.__version__} cannot load {self.file.name}: "
                 f"{_plain(error, 500)}. Check that the file is whole and that any external data "
                 "is beside it; a newer IR version or opset needs a newer onnxruntime"
             ) from None
-        if providers[0] not in session.get_providers():
-            fault = f"{providers[0]} did not start; check its drivers and libraries"
-            if "providers" in self.options:
-                raise LoadError(fault)
-            log.warning("%s: %s. The model runs on the CPU", self.file, fault)
-        return session
-
-    def _providers(self) -> list[str]:
-        available = self._runtime.get_available_providers()
-        usual = [f"{device}ExecutionProvider" for device in ("CUDA", "CPU")]
-        providers = self.options.get("providers") or [each for each in usual if each in available]
+        # After a device's error, the runtime would move the model to the CPU for good.
+        session.disable_fallback()
         for provider in providers:
-            if provider not in available:
-                raise LoadError(
-                    f'option "providers": this onnxruntime has no {provider!r}, only '
-                    f"{listed(available)}; for CUDA, install onnxruntime-gpu in its place"
-                )
-        return list(providers)
+            if provider not in session.get_providers():
+                fault = f"{provider} did not start; check its drivers, libraries and device"
+                if self.options.get("providers") or "device_ids" in self.options:
+                    raise LoadError(fault)
+                log.warning("%s: %s. The model runs on the CPU", self.file, fault)
+        return session
 
     def _input_specs(self) -> list[TensorSpec]:
         specs = [self._input_spec(argument) for argument in self.session.get_inputs()]

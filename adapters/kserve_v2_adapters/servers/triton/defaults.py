@@ -1,6 +1,7 @@
 """Fills in what Triton fills in, since models and clients read the result."""
 
 import os
+from importlib.metadata import distributions
 from pathlib import Path
 
 from kserve_v2 import LoadError
@@ -34,7 +35,7 @@ def _fill_in_group(config: Config, group: Config, index: int) -> None:
     group["name"] = group["name"] or f"{config['name']}_{index}"
     has_them = bool(gpus) and set(group["gpus"]) <= set(gpus)
     if group["kind"] == "KIND_AUTO":
-        group["kind"] = "KIND_GPU" if has_them else "KIND_CPU"
+        group["kind"] = "KIND_GPU" if has_them and _can_use_gpus(config) else "KIND_CPU"
     elif group["kind"] == "KIND_GPU" and not has_them:
         raise LoadError(
             f"instance_group asks for KIND_GPU{group['gpus'] or ''}, but this machine has "
@@ -44,6 +45,11 @@ def _fill_in_group(config: Config, group: Config, index: int) -> None:
     if group["count"] < 1:
         doubled = config["backend"] == "onnxruntime" and group["kind"] == "KIND_CPU"
         group["count"] = _ONNX_CPU_INSTANCES if doubled else 1
+
+
+def _can_use_gpus(config: Config) -> bool:
+    """An ONNX model on KIND_GPU fails to load with the CPU's build of the runtime."""
+    return config["backend"] != "onnxruntime" or any(distributions(name="onnxruntime-gpu"))
 
 
 def _visible_gpus() -> list[int]:

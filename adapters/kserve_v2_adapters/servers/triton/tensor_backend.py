@@ -25,8 +25,9 @@ class TensorModel(ConfiguredModel):
         backend = config["backend"]
         _check_fits(config)
         file = self.model_file(config, *BACKENDS[backend].files or [FilEngine.default_file(config)])
+        place = {"instance": self.instance_index} if backend == "onnxruntime" else {}
         self._engine = _ENGINES[backend](
-            file, config, options["auto_complete"], options["default_max_batch_size"]
+            file, config, options["auto_complete"], options["default_max_batch_size"], **place
         )
         self.apply_config(self._engine.config)
         self.load_notes = list(self._engine.notes)

@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from sklearn.datasets import load_iris
 
 from kserve_v2 import InvalidRequest, LoadError
+from kserve_v2_adapters.servers.triton import defaults
 from kserve_v2_adapters.servers.triton.engines import FilEngine, OnnxEngine, TorchScriptEngine
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
@@ -361,3 +362,12 @@ def test_fil_counts_the_features(tmp_path):
     engine, _ = fil(tmp_path, "lightgbm", Y, [1], is_classifier="true")
     with pytest.raises(LoadError, match="has 4 features"):
         FilEngine(engine.model.file, {**engine.config, "input": [entry("input__0", 5)]}, True)
+
+
+def test_an_onnx_instance_needs_cuda_only_where_its_group_asks_for_a_gpu(negate, monkeypatch):
+    monkeypatch.setattr(defaults, "_visible_gpus", lambda: [0, 1])
+    groups = [{"kind": "KIND_AUTO", "count": 1}, {"kind": "KIND_GPU", "gpus": [1]}]
+    given = defaults.fill_in({"name": "m", "backend": "onnxruntime", "instance_group": groups})
+    assert OnnxEngine(negate, given, True).model.session.get_providers() == ["CPUExecutionProvider"]
+    with pytest.raises(LoadError, match="install onnxruntime-gpu"):
+        OnnxEngine(negate, given, True, instance=1)

@@ -8,7 +8,9 @@ from typing import Any
 from kserve_v2 import LoadError, TensorSpec
 from kserve_v2_adapters.common.tensors import Tensors, listed, quoted
 from kserve_v2_adapters.frameworks.onnx.model import OnnxModel
+from kserve_v2_adapters.frameworks.onnx.providers import CPU
 from kserve_v2_adapters.servers.triton.config_file import Config, data_type
+from kserve_v2_adapters.servers.triton.defaults import instances
 from kserve_v2_adapters.servers.triton.engines.configured import (
     ConfigTensor,
     Parameters,
@@ -24,11 +26,15 @@ _SCHEDULERS = ("dynamic_batching", "sequence_batching")
 class _ConfiguredModel(OnnxModel):
     max_batch_size = 0
 
-    def __init__(self, file: Path, config: Config, parameters: Parameters) -> None:
+    def __init__(self, file: Path, config: Config, parameters: Parameters, instance: int) -> None:
         self.file, self._config, self._parameters = file, config, parameters
-        groups = config.get("instance_group", ())
-        if groups and all(group.get("kind") == "KIND_CPU" for group in groups):
-            self.options = {"providers": ["CPUExecutionProvider"]}
+        if config.get("instance_group"):
+            places = instances(config)
+            _, kind, device = places[instance % len(places)]
+            if kind == "GPU":
+                self.options = {"device_ids": [device]}
+            elif kind == "CPU":
+                self.options = {"providers": [CPU]}
 
     def configure(self, settings: Any) -> None:
         runtime, parameters = self._runtime, self._parameters
@@ -50,7 +56,12 @@ class _ConfiguredModel(OnnxModel):
 
 class OnnxEngine:
     def __init__(
-        self, file: Path, config: Config, auto_complete: bool, default_max_batch_size: int = 4
+        self,
+        file: Path,
+        config: Config,
+        auto_complete: bool,
+        default_max_batch_size: int = 4,
+        instance: int = 0,
     ) -> None:
         if file.is_dir():
             file = file / "model.onnx"
@@ -58,7 +69,7 @@ class OnnxEngine:
             raise LoadError(f"{file} does not exist; put the ONNX model there")
         self.config = copy.deepcopy(config)
         parameters = Parameters(config)
-        self.model = _ConfiguredModel(file, config, parameters)
+        self.model = _ConfiguredModel(file, config, parameters, instance)
         self.model.load()
         self.notes = parameters.notes()
         if any(config.get("optimization", {}).get("execution_accelerators", {}).values()):
