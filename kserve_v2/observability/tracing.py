@@ -4,18 +4,27 @@ import os
 import threading
 import time
 from importlib import import_module
+from importlib.metadata import entry_points
 from typing import Any
 
-from kserve_v2.protocol.errors import LoadError, ServingError, log
+from kserve_v2.protocol.errors import LoadError, ServingError, log, quoted
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener
 from kserve_v2.protocol.version import __version__
 
-_HEADERS = (b"traceparent", b"tracestate")
+_PROPAGATOR_PACKAGES = {
+    "b3": "opentelemetry-propagator-b3",
+    "b3multi": "opentelemetry-propagator-b3",
+    "jaeger": "opentelemetry-propagator-jaeger",
+    "ottrace": "opentelemetry-propagator-ot-trace",
+    "xray": "opentelemetry-propagator-aws-xray",
+}
+_GRPC_PORT = 4317
 _FLUSH_SECONDS = 3
 
 
 def start_tracing(endpoint: str) -> "Tracing | None":
     """With no endpoint, the OTEL_* variables decide."""
+    _drop_missing_propagators()
     if endpoint:
         return Tracing(endpoint)
     variable = os.environ.get
@@ -31,16 +40,33 @@ def start_tracing(endpoint: str) -> "Tracing | None":
         return None
 
 
+def _drop_missing_propagators() -> None:
+    """With one of them, FastAPI cannot be imported, here or in a worker, even with traces off."""
+    if not (given := os.environ.get("OTEL_PROPAGATORS")):
+        return
+    installed = {"tracecontext", "baggage", "none"}
+    installed |= entry_points(group="opentelemetry_propagator").names
+    names = [
+        name if name in installed else name.lower() for name in given.replace(",", " ").split()
+    ]
+    for name in names:
+        if name not in installed:
+            package = _PROPAGATOR_PACKAGES.get(name)
+            fix = f"pip install {package}" if package else "check the name, or install its package"
+            log.warning("OTEL_PROPAGATORS: %s is not installed, so not used; %s", quoted(name), fix)
+    usable = [name for name in names if name in installed]
+    os.environ["OTEL_PROPAGATORS"] = ",".join(usable) or "tracecontext,baggage"
+
+
 class Tracing:
     """The sampler, the resource and the rest of the exporter follow the usual OTEL_* variables."""
 
     def __init__(self, endpoint: str) -> None:
         try:
-            from opentelemetry import trace
+            from opentelemetry import propagate, trace
             from opentelemetry.sdk.resources import OTELResourceDetector, Resource
             from opentelemetry.sdk.trace import TracerProvider
             from opentelemetry.sdk.trace.export import BatchSpanProcessor
-            from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
             exporter = _exporter(endpoint)
         except ImportError as error:
@@ -54,7 +80,7 @@ class Tracing:
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self.api = trace
         self.tracer = self._provider.get_tracer("kserve_v2", __version__)
-        self.propagator = TraceContextTextMapPropagator()
+        self.propagator = propagate.get_global_textmap()
 
     def flush(self) -> None:
         """Send the last spans, and stop. The library would wait far longer for a mute collector."""
@@ -66,9 +92,7 @@ class Tracing:
 def _exporter(endpoint: str) -> Any:
     if endpoint == "console":
         return import_module("opentelemetry.sdk.trace.export").ConsoleSpanExporter()
-    variables = (f"OTEL_EXPORTER_OTLP_{scope}PROTOCOL" for scope in ("TRACES_", ""))
-    wants_grpc = next(filter(None, map(os.environ.get, variables)), "") == "grpc"
-    is_grpc = endpoint.startswith("grpc://") or wants_grpc
+    is_grpc = _is_grpc(endpoint)
     module = import_module(
         f"opentelemetry.exporter.otlp.proto.{'grpc' if is_grpc else 'http'}.trace_exporter"
     )
@@ -77,6 +101,29 @@ def _exporter(endpoint: str) -> Any:
     if is_grpc:
         return module.OTLPSpanExporter(endpoint.replace("grpc://", "http://", 1))
     return module.OTLPSpanExporter(endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces")
+
+
+def _is_grpc(endpoint: str) -> bool:
+    address = _setting("ENDPOINT") if endpoint == "environment" else endpoint
+    protocol = _setting("PROTOCOL").lower()
+    if protocol not in ("", "grpc", "http/protobuf"):
+        fault = "OTEL_EXPORTER_OTLP_PROTOCOL: %s cannot be sent; set grpc or http/protobuf"
+        log.warning(fault + ". Traces are sent as http/protobuf", quoted(protocol))
+    if address.startswith("grpc://") or protocol:
+        return address.startswith("grpc://") or protocol == "grpc"
+    return address.split("://")[-1].partition("/")[0].endswith(f":{_GRPC_PORT}")
+
+
+def _setting(name: str) -> str:
+    variables = (f"OTEL_EXPORTER_OTLP_{scope}{name}" for scope in ("TRACES_", ""))
+    return next(filter(None, map(os.environ.get, variables)), "").strip()
+
+
+class _Headers(dict[str, str]):
+    """By lower-case name, which is not how every propagator asks."""
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name.lower(), default)
 
 
 class TracedRequest:
@@ -90,7 +137,10 @@ class TracedRequest:
     ) -> None:
         self._tracing = tracing
         self._listener = listener
-        carrier = {k.decode(): v.decode("latin-1") for k, v in request.headers if k in _HEADERS}
+        carrier = _Headers({k.decode("latin-1"): v.decode("latin-1") for k, v in request.headers})
+        carrier.pop(
+            "baggage", None
+        )  # It is no part of a span, and goes on to the model as it came.
         facts = {"model.name": name, "model.version": version, "request.id": request.id[:128]}
         parent, kind = tracing.propagator.extract(carrier), tracing.api.SpanKind.SERVER
         self._began = time.time_ns()
@@ -99,9 +149,9 @@ class TracedRequest:
         )
         self._context = tracing.api.set_span_in_context(self._span)
         # The model, and an ensemble's steps, carry on from this span.
-        tracing.propagator.inject(carrier, self._context)
-        others = [each for each in request.headers if each[0] not in _HEADERS]
-        request.headers = others + [(k.encode(), v.encode("latin-1")) for k, v in carrier.items()]
+        tracing.propagator.inject(onward := dict[str, str](), self._context)
+        new = {k.lower().encode(): v.encode("latin-1") for k, v in onward.items()}
+        request.headers = [*(each for each in request.headers if each[0] not in new), *new.items()]
 
     def on_response(self, response: InferResponse) -> None:
         self._is_answered = response.final  # The listener may let go of the handle at once.

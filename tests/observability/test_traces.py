@@ -12,6 +12,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from harness import ROOT, run, serve, tensor, wait_for, write_model
+from kserve_v2.observability import tracing
 from operated import ask, call, message, seen, write_witness
 
 PARENT = "00f067aa0ba902b7"
@@ -82,7 +83,11 @@ def models(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(collector, models):
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "20"}
-    with serve(models, env=env | {"OTEL_SERVICE_NAME": "scoring"}) as running:
+    env |= {
+        "OTEL_SERVICE_NAME": "scoring",
+        "OTEL_PROPAGATORS": "tracecontext,baggage, B3multi,xray",
+    }
+    with serve(models, env=env) as running:
         yield running
 
 
@@ -98,6 +103,38 @@ def test_a_request_continues_its_callers_trace_and_hands_it_to_the_model(server,
     assert outer.start_time_unix_nano <= queue.end_time_unix_nano <= compute.start_time_unix_nano
     assert compute.start_time_unix_nano + 50e6 <= compute.end_time_unix_nano
     assert compute.end_time_unix_nano <= outer.end_time_unix_nano
+
+
+def test_the_propagators_are_used_and_a_missing_one_names_its_package(server, collector):
+    trace = secrets.token_hex(16)
+    given = {"X-B3-TraceId": trace, "X-B3-SpanId": PARENT, "X-B3-Sampled": "1", "baggage": "a=b c"}
+    headers = seen(ask(server, headers=given))["headers"]
+    span = collector.trace(trace)[1].span_id.hex()
+    assert (headers["x-b3-spanid"], headers["traceparent"]) == (span, f"00-{trace}-{span}-01")
+    assert headers["baggage"] == "a=b c"
+    assert "pip install opentelemetry-propagator-aws-xray" in server.log
+
+
+@pytest.mark.parametrize(
+    ("port", "protocol", "expected"),
+    [
+        (4317, "", "grpc"),
+        (4318, "", "http"),
+        (4317, "http/protobuf", "http"),
+        (4318, " GRPC", "grpc"),
+        (4318, "http/json", "http"),
+    ],
+)
+def test_the_variable_names_the_protocol_or_else_the_port_does(
+    port, protocol, expected, monkeypatch, caplog
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", url := f"http://127.0.0.1:{port}")
+    for endpoint in (url, "environment"):
+        exporter = tracing._exporter(endpoint)  # It connects only when it has spans.
+        exporter.shutdown()
+        assert f".proto.{expected}." in type(exporter).__module__
+    assert ("cannot be sent" in caplog.text) == (protocol == "http/json")
 
 
 @pytest.mark.parametrize("method", ["ModelInfer", "ModelStreamInfer"])
@@ -176,7 +213,8 @@ def test_with_traces_off_the_sdk_is_not_imported(tmp_path):
             def predict(self, inputs, context):
                 return {"names": list(sys.modules)}
     """
-    with serve(write_model(tmp_path / "modules", source, 'isolation = "thread"')) as server:
+    model = write_model(tmp_path / "modules", source, 'isolation = "thread"')
+    with serve(model, env={"OTEL_PROPAGATORS": "jaeger"}) as server:  # It is not installed.
         names = server.post("modules").data["names"]
     assert "kserve_v2.front.http.app" in names
     # FastAPI itself imports the API package.
