@@ -1,8 +1,12 @@
 """What every kind of remote storage offers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
+
+# Takes the bytes of a file that have come so far. It raises to end the download.
+Progress = Callable[[int], None]
 
 
 @dataclass(frozen=True)
@@ -35,4 +39,4 @@ class Remote(Protocol):
 
     def list(self) -> Listing: ...
 
-    def read(self, file: File) -> Iterable[bytes | memoryview]: ...
+    def fetch(self, file: File, target: Path, progress: Progress) -> None: ...

@@ -54,16 +54,21 @@ class Transfer:
         finally:
             self._is_over = True
         for path, file in files.items():
-            if received[path] != file.size or not path.exists():
-                raise OSError(f"{path.name} came with {received[path]} bytes, not {file.size}")
+            if (size := path.stat().st_size) != file.size:
+                raise OSError(f"{path.name} came with {size} bytes, not {file.size}")
         log.info("downloaded %s from %s in %.1f s", amount, self._url, monotonic() - began)
 
     def _fetch(self, file: File, path: Path, received: dict[Path, int]) -> None:
-        with path.open("xb") as target:
-            for chunk in self._remote.read(file) if file.size else ():
-                received[path] += target.write(chunk)
-                if self._is_over or received[path] > file.size:
-                    return
+        def progress(size: int) -> None:
+            if self._is_over:
+                raise InterruptedError("the download was given up")
+            received[path] = max(received[path], min(size, file.size))
+
+        if file.size:
+            self._remote.fetch(file, path, progress)
+        else:
+            path.touch()
+        progress(file.size)
 
     def _wait(self, calls: list[Future[Any]], progress: Callable[[], str]) -> None:
         told = monotonic()

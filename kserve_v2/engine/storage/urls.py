@@ -8,6 +8,13 @@ from kserve_v2.engine.storage.remote import Remote
 from kserve_v2.protocol.errors import LoadError
 
 _EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure", "as": "azure", "hf": "hf"}
+# Each extra has a module of its name here, which needs these libraries.
+_LIBRARIES = {
+    "s3": ("obstore", "boto3"),
+    "gcs": ("obstore", "google.auth", "requests"),
+    "azure": ("obstore",),
+    "hf": ("huggingface_hub",),
+}
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://(.*)", re.S)
 # A secret key may hold a slash, so a password does not end at the first one.
 _CREDENTIALS = re.compile(r"^[^/]*@|^[^/]*:.*@|\?", re.S)
@@ -28,11 +35,10 @@ def open_remote(url: str) -> Remote:
             f"a {scheme}:// URL cannot hold credentials or a query; take out the part with "
             "@ or ?, and give credentials in the storage's usual variables"
         )
-    library, module = ("huggingface_hub", "hub") if scheme == "hf" else ("obstore", "buckets")
-    if not find_spec(library):
+    if not all(map(find_spec, _LIBRARIES[extra])):
         raise LoadError(f"{scheme}:// needs the {extra} extra: pip install 'kserve-v2[{extra}]'")
     try:
-        remote: Remote = import_module(f"kserve_v2.engine.storage.{module}").connect(scheme, rest)
+        remote: Remote = import_module(f"kserve_v2.engine.storage.{extra}").connect(scheme, rest)
     except Exception as error:
         raise LoadError(f"{url}: {reason(error)}") from None
     return remote

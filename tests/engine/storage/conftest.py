@@ -29,6 +29,8 @@ def downloads(tmp_path, monkeypatch):
     (folder := tmp_path / "tmp").mkdir()
     own = {"TMPDIR": folder, "HF_HOME": tmp_path / "hf", "AWS_ENDPOINT_URL": "http://127.0.0.1:1"}
     own |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), tmp_path / "none")
+    own |= {"AWS_EC2_METADATA_DISABLED": "true", "CLOUDSDK_CONFIG": tmp_path / "none"}
+    own |= dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), "127.0.0.1:1")
     for name, value in (own | KEYS).items():
         monkeypatch.setenv(name, str(value))
     return folder
@@ -99,19 +101,33 @@ class HubHandler(BaseHTTPRequestHandler):
         hub.calls.append((path, self.headers["Authorization"]))
         if hub.is_down:
             return self.send_error(403)
+        if hub.failures:
+            hub.failures -= 1
+            return self.send_error(503)
         is_listing = path.startswith("/api/")
         body = (hub.listing() if is_listing else hub.files[path.split("/", 5)[5]]).encode()
-        self.send_response(200)
+        if wanted := self.headers["Range"]:
+            hub.ranges.append(wanted)
+            body = body[int(wanted.removeprefix("bytes=").partition("-")[0]) :]
+        self.send_response(206 if wanted else 200)
+        if breaks := len(body) > hub.breaks_after:
+            self.send_header("Content-Length", len(body))
         self.end_headers()  # With no length, a cut looks like the end.
         with suppress(OSError):
             self.wfile.write(body[:-1])
-            if is_listing or (hub.flowing.wait(60) and not hub.cuts_short):
+            if is_listing or (hub.flowing.wait(60) and not (hub.cuts_short or breaks)):
                 self.wfile.write(body[-1:])
         return None
 
     def do_HEAD(self):
-        self.send_response(200)
-        self.send_header("Content-Length", len(self.server.files[self.path.split("/", 5)[5]]))
+        hub = self.server
+        text = hub.files[self.path.split("/", 5)[5]]
+        self.send_response(403 if hub.is_gated else 200)
+        if hub.is_gated:
+            self.send_header("X-Error-Code", "GatedRepo")
+        self.send_header("Content-Length", len(text))
+        self.send_header("ETag", hashlib.sha1(text.encode()).hexdigest())
+        self.send_header("X-Repo-Commit", self.path.split("/")[4])
         self.end_headers()
 
     def log_message(self, *arguments):
@@ -124,7 +140,8 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), HubHandler)
         self.files, self.calls, self.flowing = {}, [], threading.Event()
-        self.is_down = self.cuts_short = self.lists_names_alone = False
+        self.is_down = self.cuts_short = self.lists_names_alone = self.is_gated = False
+        self.failures, self.ranges, self.breaks_after = 0, [], float("inf")
         self.flowing.set()
 
     def listing(self):
@@ -133,7 +150,11 @@ class Hub(ThreadingHTTPServer):
             for name, text in self.files.copy().items()
         ]
         files = [{"rfilename": name} for name in self.files] if self.lists_names_alone else files
-        return json.dumps({"id": "acme/models", "sha": "c0ffee", "siblings": files})
+        return json.dumps({"id": "acme/models", "sha": self.commit, "siblings": files})
+
+    @property
+    def commit(self):
+        return hashlib.sha1(repr(self.files).encode()).hexdigest()
 
     @property
     def fetched(self):

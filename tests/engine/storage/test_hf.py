@@ -15,7 +15,7 @@ def test_a_revision_and_a_folder_are_read_with_the_token(hub):
     calls = [call for call in hub.calls if "/acme/" in call[0]]
     assert calls[0][0].startswith("/api/models/acme/models/revision/v2")
     assert sorted(calls[1:]) == [
-        (f"/acme/models/resolve/c0ffee/small/{name}", "Bearer hf_secret")
+        (f"/acme/models/resolve/{hub.commit}/small/{name}", "Bearer hf_secret")
         for name in ("factor", "model.py")
     ]
 
@@ -41,15 +41,46 @@ def test_a_load_call_fetches_only_changes_and_a_fault_leaves_the_old_copy(hub):
             return server.request("POST", f"/v2/repository/models/{name}/load")
 
         hub.files["a/factor"], hub.cuts_short = "50", True
-        assert "factor came with 1 bytes, not 2" in load("a").error
+        assert "should be of size 2 but has size 1" in load("a").error
         hub.cuts_short, hub.is_down = False, True
         assert load("a").status == 503
-        hub.is_down, hub.calls = False, []
+        hub.is_down, files, hub.files = False, hub.files, {}
+        assert "lists no commit or no files" in load("a").error
+        hub.files, hub.calls = files, []
         assert [load("b").status, load("b").status] == [200, 200]
         assert hub.fetched == ["a/factor"]
         assert (answer(server, "a"), answer(server, "b")) == (2, 3)
         assert load("a").status == 200
         assert answer(server, "a") == 50
+
+
+def test_a_download_tries_again_resumes_and_is_cached_and_a_gate_is_named(hub, tmp_path):
+    piece = 10 << 20  # The client keeps whole pieces of this size.
+    hub.files = {"model.py": DOUBLE, "weights": "x" * (piece + 5)}
+    hub.is_gated = True
+    code = """
+import sys
+from kserve_v2.engine.storage.mirror import LoadError, Mirror
+for _ in sys.stdin:
+    with (mirror := Mirror("hf://acme/m")).opened():
+        try:
+            print((mirror.refresh(()) / "weights").stat().st_size, flush=True)
+        except LoadError as error:
+            print(error, flush=True)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as process:
+
+        def download():
+            print(file=process.stdin, flush=True)
+            return process.stdout.readline().strip()
+
+        assert "Cannot access gated repo" in download()
+        hub.is_gated, hub.failures, hub.breaks_after = False, 1, piece
+        assert (download(), hub.ranges) == (str(piece + 5), [f"bytes={piece}-"])
+        hub.calls = []
+        assert (download(), hub.fetched) == (str(piece + 5), [])
+    assert (tmp_path / "hf/hub/models--acme--m").is_dir()
 
 
 def test_a_stalled_download_is_live_but_not_ready_and_stops_on_a_signal(hub, downloads):
