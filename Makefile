@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KSERVE := $(VENV)/kserve
 KSERVE_PINS := tests/adapters/servers/kserve/kserve_side/requirements.txt
+# Installs into the environment that it is given. uv is faster, but reads none of pip's settings.
+install = $(if $(UV),$(UV) pip install -q -p $(1),$(1)/bin/python -m pip install -q)
 
 .PHONY: demo test record-peers kserve-client lint proto bench constraints
 
@@ -56,11 +58,11 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -r requirements-dev.txt
+	$(call install,$(VENV)) -c constraints.txt -r requirements-dev.txt
 	@touch $@
 
 $(KSERVE)/.done: $(KSERVE_PINS) | $(BIN)/python
-	$(PYTHON) -m venv $(KSERVE)
-	$(KSERVE)/bin/python -m pip install -q -r $(KSERVE_PINS)
+	$(PYTHON) -m venv $(if $(UV),--without-pip) $(KSERVE)
+	$(call install,$(KSERVE)) -r $(KSERVE_PINS)
 	ln -sf python $(KSERVE)/bin/kserve-python
 	@touch $@
