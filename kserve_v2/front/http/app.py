@@ -12,7 +12,7 @@ from starlette.responses import Response
 from kserve_v2.engine.service import Service
 from kserve_v2.front.http import extension_routes
 from kserve_v2.front.http.inference_routes import ROUTES
-from kserve_v2.front.http.model_routes import ModelRoutes, hand_to
+from kserve_v2.front.http.model_routes import ModelRoutes
 from kserve_v2.front.http.option_schemas import with_call_options
 from kserve_v2.front.http.replies import error_reply
 from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, readiness
@@ -24,7 +24,7 @@ _V1_MODEL = "/v1/models/{name}"
 
 def create_app(service: Service) -> Starlette:
     app = _bare_app()
-    app.router.default = ModelRoutes(service)
+    _add_model_routes(app, service)
     routes = Routes(app)
     _add_openapi(routes, service)
     _add_health(routes, service)
@@ -43,6 +43,15 @@ def create_metrics_app(service: Service) -> Starlette:
     _add_metrics(app, service)
     _add_health(Routes(app), service)  # for probes that have no client certificate
     return app
+
+
+def _add_model_routes(app: Starlette, service: Service) -> None:
+    app.router.default = own = ModelRoutes(service)
+
+    async def other_method(request: Request, error: Exception) -> Response:
+        return own.hand_over(request.scope) or await _on_error(request, error)
+
+    app.add_exception_handler(405, other_method)
 
 
 def _add_models(routes: Routes, service: Service) -> None:
@@ -87,7 +96,11 @@ def _describe_inference(routes: Routes) -> None:
 
 
 def _add_other_protocols(routes: Routes, service: Service) -> None:
-    """What clients of KServe's v1 protocol and of TorchServe also call."""
+    """What clients of KServe's v1 protocol, of TorchServe and of BentoML also call."""
+
+    def models_own(request: Request) -> Response | None:
+        """No key guards a probe, so none reaches a model while the server has a key."""
+        return None if service.access else ModelRoutes(service).hand_over(request.scope)
 
     @routes.add("GET", "/", "Alive")
     async def alive(request: Request) -> Response:
@@ -96,12 +109,21 @@ def _add_other_protocols(routes: Routes, service: Service) -> None:
     @routes.add("GET", "/ping", "Alive")
     async def ping(request: Request) -> Response:
         """200 if the server is ready, and 503 if not."""
-        for model in () if service.access else service.catalog:  # No key guards this route.
-            if ("GET", "/ping") in model.description.http_routes:
-                return hand_to(model, request.scope)
+        if reply := models_own(request):
+            return reply
         if await service.is_ready():
             return json_reply({"status": "Healthy"})
         return json_reply({"status": "Unhealthy", "error": "the server is not ready"}, 503)
+
+    @routes.add("GET", "/livez")
+    @routes.add("GET", "/healthz")
+    @routes.add("GET", "/readyz")
+    async def probe(request: Request) -> Response:
+        if reply := models_own(request):
+            return reply
+        if request.scope["path"].endswith("/readyz") and not await service.is_ready():
+            return readiness(False, "the server")
+        return Response("\n", media_type="text/plain")
 
 
 def _add_health(routes: Routes, service: Service) -> None:

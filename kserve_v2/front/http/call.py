@@ -12,7 +12,14 @@ from kserve_v2.engine.uploads import Upload
 from kserve_v2.front.codecs.codec import QUERY, Body, Encode
 from kserve_v2.front.http.decode_pool import decode_in_pool
 from kserve_v2.front.http.inference_routes import PREDICTIONS, UNREAD, InferenceRoute
-from kserve_v2.front.http.replies import EVENTS, compressed, error_reply, event_of, pieces_of
+from kserve_v2.front.http.replies import (
+    EVENTS,
+    broken_off,
+    compressed,
+    error_reply,
+    event_of,
+    pieces_of,
+)
 from kserve_v2.front.http.site import Site
 from kserve_v2.front.http.writer import PiecewiseReply, Writer
 from kserve_v2.protocol.errors import (
@@ -161,6 +168,8 @@ class HttpCall:
         if self.can_stream:
             if self._route.as_events:
                 return self._send_event(response)
+            if self._route is UNREAD and (self._piecewise or not response.final):
+                return self._send_piece(response)
             if (only := self._only(response)) is None:
                 return None
             response = only
@@ -180,6 +189,9 @@ class HttpCall:
             status = 400 if status == 500 and self._dialect.failed_stream_is_400 else status
             self._end()
             self._events(status, EVENTS).add(event_of(body), 0, None)
+        elif self._piecewise:
+            self._end()
+            self._piecewise.add(broken_off(error), 0, None)
         else:
             self._reply(status, lines, body)
 
@@ -257,6 +269,16 @@ class HttpCall:
             self._end()
         reply = self._events(200, _with_timing(EVENTS, response))
         reply.add(event, bytes_held(outputs or {}), then)
+
+    def _send_piece(self, response: InferResponse) -> None:
+        """On a model's own route, a stream's replies are the pieces of one body."""
+        assert self._handle is not None
+        outputs, then = response.outputs, None if response.final else self._handle.acknowledge
+        status, lines, body = (200, b"", b"") if outputs is None else self._encode(response)
+        if response.final:
+            self._end()
+        reply = self._events(status, _with_timing(lines, response))
+        reply.add(pieces_of(body), bytes_held(outputs or {}), then)
 
     def _events(self, status: int, lines: bytes) -> PiecewiseReply:
         if self._piecewise is None:

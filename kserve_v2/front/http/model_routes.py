@@ -1,5 +1,6 @@
 """Plain HTTP calls to the routes that models declare. The server's own routes come first."""
 
+from collections import defaultdict
 from functools import lru_cache
 from re import Pattern
 
@@ -11,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.service import Service
 from kserve_v2.front.http.routing import route_path
+from kserve_v2.protocol.errors import NotFound, listed, quoted
 
 
 class ModelRoutes:
@@ -20,22 +22,37 @@ class ModelRoutes:
         self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        catalog, path = self._service.catalog, route_path(scope)
-        allowed = {
-            method: model
-            for model in catalog  # Of a model's versions, the highest comes last, and wins.
-            for method, template in model.description.http_routes
-            if _pattern(template).fullmatch(path)
-        }
-        if (model := allowed.get(scope["method"])) is None:
+        allowed = self._declared(scope)
+        if scope["method"] not in allowed:
             headers = {"allow": ", ".join(allowed)} if allowed else None
             raise HTTPException(405 if allowed else 404, headers=headers)
-        await hand_to(model, scope)(scope, receive, send)
+        await _hand_to_one(allowed[scope["method"]], scope)(scope, receive, send)
+
+    def hand_over(self, scope: Scope) -> Response | None:
+        """For a path that the server has too. None unless a model declares exactly that one."""
+        route = scope["method"], route_path(scope)
+        models = [each for each in self._service.catalog if route in each.description.http_routes]
+        return _hand_to_one(models, scope) if models else None
+
+    def _declared(self, scope: Scope) -> dict[str, list[ServedModel]]:
+        """The models that have this path, by method."""
+        path, declared = route_path(scope), defaultdict(list)
+        for model in self._service.catalog:
+            for method, template in model.description.http_routes:
+                if _pattern(template).fullmatch(path):
+                    declared[method].append(model)
+        return declared
 
 
-def hand_to(model: ServedModel, scope: Scope) -> Response:
-    """The connection finds the model in the scope, and calls it in place of sending this."""
-    scope["model"] = model
+def _hand_to_one(models: list[ServedModel], scope: Scope) -> Response:
+    """Of a model's versions, the highest comes last, and wins."""
+    names = list(dict.fromkeys(model.name for model in models))
+    if len(names) > 1 and any(model.target.dialect.exclusive_routes for model in models):
+        raise NotFound(
+            f"{quoted(scope['path'])} is a route of each of {listed(names)}; "
+            "serve one of them alone, or call /predictions/<model>"
+        )
+    scope["model"] = models[-1]  # The connection calls it, in place of sending this reply.
     return Response()
 
 

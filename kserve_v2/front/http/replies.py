@@ -59,6 +59,12 @@ def event_of(body: Body) -> Iterable[bytes | memoryview]:
     return chain([b"data: "], body, [b"\n\n"])
 
 
+def broken_off(error: ServingError) -> Iterator[bytes]:
+    """The end of a body whose status has gone. The caller must not take it to be whole."""
+    yield b""
+    raise error
+
+
 def pieces_of(body: Body) -> list[bytes | memoryview] | Iterator[bytes]:
     return [body] if isinstance(body, bytes) else body
 

@@ -27,7 +27,9 @@ from kserve_v2.protocol.messages import RawHeaders
 log = logging.getLogger("kserve_v2")
 
 _MODEL = "models/[^/]+(/versions/[^/]+)?"
-_PROBE = re.compile(f"/|/ping|/v2/health/(live|ready)|/v2/{_MODEL}/ready|/v1/{_MODEL}")
+_PROBE = re.compile(
+    f"/|/ping|/(live|health|ready)z|/v2/health/(live|ready)|/v2/{_MODEL}/ready|/v1/{_MODEL}"
+)
 _MOST_KEPT_PATHS, _LONGEST_KEPT_PATH = 4096, 1024
 
 

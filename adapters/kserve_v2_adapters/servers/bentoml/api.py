@@ -54,12 +54,22 @@ class Api:
             checked = takes.model_validate(values)
         except ValidationError as error:
             raise InvalidRequest(f"input {faults(error, self.parameters[0].name)}") from None
+        return self.bound(checked)
+
+    def bound(self, checked: Any) -> tuple[list[Any], dict[str, Any]]:
+        """An instance of BentoML's model of the parameters, as the arguments of a call."""
+        takes = self.method.input_spec
         if getattr(takes, "__root_input__", False):
-            return [checked], {}
+            return [checked.root if _is_root(takes) else checked], {}
         named = {name: getattr(checked, name) for name in takes.model_fields}
         positional = [named.pop("args")] if "args" in named else []
         extra = named.pop("kwargs", {})
         return positional, named | extra
+
+    def as_model(self, result: Any) -> Any:
+        """One result of a stream, as what BentoML serializes."""
+        gives = self.method.output_spec
+        return gives(result) if _is_root(gives) else result
 
     def tensors(self, result: Any) -> Tensors:
         gives = self.method.output_spec

@@ -61,6 +61,14 @@ def cut(result: Any, sizes: list[Any], axis: int) -> list[Any]:
     return [getattr(result, "iloc", result)[(slice(None),) * axis + (span,)] for span in spans]
 
 
+def pieces(value: Any, axis: int, limit: int) -> list[Any]:
+    """The value, cut so that no part is above the limit."""
+    whole, rest = divmod(size := size_of(value, axis) or 0, limit or 1)
+    if not limit or size <= limit:
+        return [value]
+    return cut(value, [limit] * whole + [rest] * bool(rest), axis)
+
+
 def _form(value: Any, axis: int) -> Any:
     if isinstance(value, list | tuple):
         return list

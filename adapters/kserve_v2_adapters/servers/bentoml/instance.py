@@ -6,9 +6,10 @@ import inspect
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from _bentoml_sdk.service import set_current_service
@@ -19,12 +20,13 @@ from starlette.responses import Response
 
 from kserve_v2 import InvalidRequest, ServingError
 from kserve_v2_adapters.common.tensors import Tensors, summary
-from kserve_v2_adapters.servers.bentoml import batches
+from kserve_v2_adapters.servers.bentoml import batches, http_bodies
 from kserve_v2_adapters.servers.bentoml.api import Api, faults
 from kserve_v2_adapters.servers.bentoml.results import json_text
 
 # Takes each caller's outputs, the response headers, and whether this reply is the last.
 Answer = Callable[[list[Tensors], dict[str, str], bool], Awaitable[None]]
+Arguments = tuple[list[Any], dict[str, Any]]
 _END = object()
 
 
@@ -35,6 +37,7 @@ class Call:
     headers: dict[str, str]
     query: str
     batch_limit: int
+    is_route: bool  # whether the inputs and outputs are bodies, on the API's own route
 
 
 class Instance:
@@ -58,14 +61,17 @@ class Instance:
         self._threads.shutdown(wait=False)
 
     async def is_ready(self) -> bool:
-        check = getattr(self._object, "__is_ready__", None)
+        return await self.passes("__is_ready__")
+
+    async def passes(self, hook: str) -> bool:
+        check = getattr(self._object, hook, None)
         return check is None or bool(await _awaited(await asyncio.to_thread(check)))
 
     async def run(self, call: Call, answer: Answer) -> None:
         api = self._apis[call.api]
         try:
             with self._service.context.in_request(_http_request(api, call)) as context:
-                await self._run(api, call, context, answer)
+                await (self._run_route if call.is_route else self._run)(api, call, context, answer)
                 await context.response.background()
         except BentoMLException as error:
             if not 400 <= (status := int(error.error_code)) <= 599:
@@ -80,7 +86,7 @@ class Instance:
                 if not (dependency.url or dependency.deployment):
                     setattr(service.inner, name, await self._start(dependency.on))
             for variable in service.envs:
-                if variable.value:
+                if variable.value and getattr(variable, "stage", "") != "build":
                     os.environ.setdefault(variable.name, variable.value)
             await _run_hooks(service.inner, "deployment")
             self._objects[service.name] = service()
@@ -88,41 +94,83 @@ class Instance:
         return self._objects[service.name]
 
     async def _run(self, api: Api, call: Call, context: Any, answer: Answer) -> None:
-        async def reply(results: list[Any], final: bool) -> None:
-            outputs = [api.tensors(_body_of(each, context.response)) for each in results]
-            await answer(outputs, dict(context.response.headers), final)
-
-        def decode() -> list[tuple[list[Any], dict[str, Any]]]:
+        def decode() -> list[Arguments]:
             return [api.arguments(each, lambda: context.temp_dir) for each in call.inputs]
 
         # Decoding a picture would stall every call on the loop.
         is_slow = any(field.kind in ("image", "file") for field in api.parameters)
         given = await asyncio.to_thread(decode) if is_slow else decode()
+        async with aclosing(self._results(api, given, context, call)) as stream:
+            async for results in stream:
+                outputs = [api.tensors(_body_of(each, context.response)) for each in results]
+                await answer(outputs, dict(context.response.headers), not api.method.is_stream)
+
+    async def _run_route(self, api: Api, call: Call, context: Any, answer: Answer) -> None:
+        replies: dict[int, Tensors] = {}
+        given: dict[int, Arguments] = {}
+        has_begun = False
+        async with AsyncExitStack() as uploads:
+            for index in range(len(call.inputs)):
+                request = _http_request(api, call, index) if index else context.request
+                uploads.push_async_callback(request.close)
+                try:
+                    given[index] = await http_bodies.read(api, request)
+                except ValidationError as error:
+                    replies[index] = await http_bodies.refusal(error)
+            stream = self._results(api, list(given.values()), context, call)
+            uploads.push_async_callback(stream.aclose)
+            try:
+                async for results in stream:
+                    for index, result in zip(given, results, strict=True):
+                        replies[index] = await http_bodies.write(api, result, context)
+                    if api.method.is_stream:
+                        has_begun = True
+                        await answer([replies.pop(0)], {}, False)
+            except (ValidationError, BentoMLException) as error:
+                # Of several callers, the server finds the one at fault by running them apart.
+                is_refusal = 400 <= getattr(error, "error_code", 400) < 500
+                if has_begun or len(given) > 1 or not is_refusal:
+                    raise
+                replies[next(iter(given))] = await http_bodies.refusal(error)
+        if not has_begun:
+            replies = replies or {0: await http_bodies.write(api, b"", context)}  # an empty stream
+            await answer([replies[index] for index in sorted(replies)], {}, True)
+
+    async def _results(
+        self, api: Api, given: list[Arguments], context: Any, call: Call
+    ) -> AsyncGenerator[list[Any], None]:
+        """Each caller's result: once, or for each step of a stream."""
+        if not given:
+            return
         function = getattr(self._object, api.name).local
         if api.method.ctx_param:
             function = partial(function, **{api.method.ctx_param: context})
         positional, named = given[0]
         if api.method.batchable:
-            await reply(await self._batched(api, function, given, call.batch_limit), True)
+            yield await self._batched(api, function, given, call)
         elif api.method.is_stream:
             results = function(*positional, **named)
             async with aclosing(
                 results if inspect.isasyncgen(results) else self._pull(results)
             ) as stream:
                 async for result in stream:
-                    await reply([result], False)
+                    yield [result]
         else:
-            await reply([await self._invoke(api, partial(function, *positional, **named))], True)
+            yield [await self._invoke(api, partial(function, *positional, **named))]
 
-    async def _batched(self, api: Api, function: Any, given: list[Any], limit: int) -> list[Any]:
-        values = [(*positional, *named.values())[0] for positional, named in given]
+    async def _batched(self, api: Api, function: Any, given: list[Any], call: Call) -> list[Any]:
         (axis, result_axis), results = api.method.batch_dim, dict[int, Any]()
-        for group in batches.groups(values, axis, limit):
+        # The server cannot split a body that it has not read.
+        most = call.batch_limit if call.is_route else 0
+        parts = [batches.pieces((*each, *named.values())[0], axis, most) for each, named in given]
+        values = list(chain.from_iterable(parts))
+        for group in batches.groups(values, axis, call.batch_limit):
             members = [values[index] for index in group]
             result = await self._invoke(api, partial(function, batches.join(members, axis)))
             sizes = [batches.size_of(member, axis) for member in members]
             results.update(zip(group, batches.cut(result, sizes, result_axis), strict=True))
-        return [results[index] for index in range(len(values))]
+        ordered = (results[index] for index in range(len(values)))
+        return [batches.join(list(islice(ordered, len(each))), result_axis) for each in parts]
 
     async def _invoke(self, api: Api, function: Callable[[], Any]) -> Any:
         if inspect.iscoroutinefunction(api.method.func):
@@ -155,10 +203,16 @@ def _body_of(result: Any, response: Any) -> Any:
     return result
 
 
-def _http_request(api: Api, call: Call) -> HttpRequest:
-    headers = [(name.encode(), value.encode()) for name, value in call.headers.items()]
+def _http_request(api: Api, call: Call, caller: int = 0) -> HttpRequest:
+    given, incoming = call.headers, asyncio.Queue[Any]()
+    body = b""
+    if call.is_route:
+        body = http_bodies.body_of(call.inputs[caller])
+        given = given | {"content-type": http_bodies.head_of(call.inputs[caller])}
+    incoming.put_nowait({"type": "http.request", "body": body})
+    headers = [(name.encode(), value.encode()) for name, value in given.items()]
     scope = {"type": "http", "method": "POST", "path": api.method.route, "headers": headers}
-    return HttpRequest(scope | {"query_string": call.query.encode("latin-1")})
+    return HttpRequest(scope | {"query_string": call.query.encode("latin-1")}, incoming.get)
 
 
 async def _run_hooks(target: Any, moment: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kserve_v2 import LoadError
-from kserve_v2.plugins import ModelSource, read_text
+from kserve_v2.plugins import Dialect, ModelSource, read_text
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.common.tensors import summary
 from kserve_v2_adapters.servers.bentoml.outline import find_apis
@@ -50,6 +50,7 @@ class BentoLayout:
                 folder,
                 (root,),
                 options={"bentoml": {**shared, "api": api, "is_home": api == home}},
+                dialect=Dialect(exclusive_routes=True),
             )
             for api in apis
         ]

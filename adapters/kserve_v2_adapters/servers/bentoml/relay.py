@@ -16,7 +16,9 @@ class Relay:
 
     async def run(self, call: Call, answer: Answer) -> None:
         count = len(call.inputs)
-        details = json.dumps([call.api, count, call.headers, call.query, call.batch_limit])
+        details = json.dumps(
+            [call.api, count, call.headers, call.query, call.batch_limit, call.is_route]
+        )
         replies = self._server.stream(
             self._home, _packed(call.inputs), parameters={self._key: details}
         )
@@ -37,7 +39,7 @@ class Relay:
 
 
 async def answer_relayed(instance: Instance, request: Request, key: str) -> None:
-    api, count, headers, query, limit = json.loads(str(request.parameters[key]))
+    api, count, *details = json.loads(str(request.parameters[key]))
     ended = False
 
     async def answer(outputs: list[Tensors], headers: dict[str, str], final: bool) -> None:
@@ -47,7 +49,7 @@ async def answer_relayed(instance: Instance, request: Request, key: str) -> None
         if not final:
             await request.drain()
 
-    await instance.run(Call(api, _unpacked(request.inputs, count), headers, query, limit), answer)
+    await instance.run(Call(api, _unpacked(request.inputs, count), *details), answer)
     if not ended:
         request.finish()
 

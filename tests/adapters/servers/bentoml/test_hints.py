@@ -2,6 +2,7 @@ import base64
 import http.client
 import io
 import json
+import re
 import textwrap
 
 import httpx
@@ -16,8 +17,11 @@ SERVICES = {
     "picture": """
         from PIL.Image import Image
 
-        @bentoml.service
+        @bentoml.service(path_prefix="/studio")
         class Picture:
+            def __is_alive__(self):
+                return False
+
             @bentoml.api
             def shrink(self, photo: Image, factor: int = 2) -> Image:
                 return photo.reduce(factor)
@@ -53,11 +57,13 @@ SERVICES = {
                 finally:
                     self.closed += 1
 
-            @bentoml.api
+            @bentoml.api(route="/")
             def echo(self, x, ctx):
                 if x == "teapot":
                     ctx.response.status_code = 418
                 return self.closed if x == "closed" else x
+
+        Loose.add_asgi_middleware(object)
     """,
 }
 JSON = {"Content-Type": "application/json"}
@@ -150,3 +156,25 @@ def test_a_generator_is_closed_when_its_reader_leaves(server):
         assert echo(server, "closed").json == {"output": [0]}
     connection.close()
     wait_for(lambda: echo(server, "closed").json == {"output": [1]}, "the generator to close")
+
+
+def test_own_routes_keep_their_prefix_and_their_files(server):
+    url = f"http://{server.http}/studio/shrink"
+    reply = httpx.post(url, files={"photo": png(8, 4)}, data={"factor": 4}, trust_env=False)
+    assert reply.headers["content-type"] == "image/png"
+    assert Image.open(io.BytesIO(reply.content)).size == (2, 1)
+    assert [server.get(f"/studio/{probe}").status for probe in ("livez", "readyz")] == [503, 200]
+
+
+def test_an_api_may_have_the_root_path_and_set_its_status(server):
+    reply = server.request("POST", "/", {"x": "teapot"}, JSON)
+    assert (reply.status, reply.body) == (418, b"teapot")
+
+
+def test_a_route_of_several_services_is_served_by_none(server):
+    for reply in (server.request("POST", "/total", {}, JSON), server.get("/schema.json")):
+        assert (reply.status, '"columns"' in reply.error, '"table"' in reply.error) == (404, 1, 1)
+
+
+def test_middleware_is_not_dropped_in_silence(server):
+    assert re.search('WARNING.*the middleware of "Loose" does not run', server.log, re.I)

@@ -1,6 +1,9 @@
+import http.client
 import json
 import os
+import pickle
 import queue
+import re
 import shutil
 import socket
 import subprocess
@@ -14,6 +17,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 
+from adapters.servers.torchserve.archives import form
 from harness import Client, serve, tensor, triton_inputs, wait_for
 
 SHOP = Path(__file__).parent / "shop"
@@ -193,6 +197,81 @@ def test_the_answers_match_bentoml_serve(shop, tmp_path):
         for order in ({"item": "unicorn", "count": 1}, {"item": "tea", "count": 0}, {}):
             assert "error" in both("bill", {"order": order})[0]
         assert "error" in both("shout", {"texts": ["bad"]})[0]
+        for method, path, body, headers in OWN_CALLS:
+            ours, theirs = (each.request(method, path, body, headers) for each in (shop, real))
+            assert seen(ours) == seen(theirs), (path, body)
+
+
+OWN_CALLS = [
+    *(("GET", path, None, {}) for path in ("/livez", "/healthz", "/readyz", "/schema.json")),
+    ("POST", "/bill", {"order": ORDER, "rush": True}, JSON | {"x-name": "Ada"}),
+    ("POST", "/bill", {"order": ORDER}, JSON | {"authorization": "secret"}),
+    ("POST", "/bill", {"order": {"item": "unicorn", "count": 1}}, JSON),
+    ("POST", "/bill", {"order": {"item": "tea", "count": 0}}, JSON),
+    ("POST", "/bill", "{", JSON),
+    ("POST", "/mix", {"pairs": [[0.1, 2], [3, 4e-9]], "note": None}, JSON),
+    ("POST", "/mix", *form(("pairs", b"[[1, 2]]"), ("note", b"\xff\x00", "text/plain"))),
+    ("POST", "/shout", {"texts": ["é", "b"]}, JSON),
+    ("POST", "/shout", {"texts": [None]}, JSON),
+    ("POST", "/words", {"text": "to be or"}, JSON),
+    ("POST", "/words", {"text": ""}, JSON),
+    ("POST", "/words", {}, JSON),
+    ("POST", "/sums", {"grid": [[1, 2], [3, 4]]}, JSON),
+]
+
+
+def seen(reply):
+    headers = [reply.headers.get(name) for name in ("content-type", "x-served", "set-cookie")]
+    return reply.status, headers, re.sub(rb'"bumps":\d+', b"", reply.body)
+
+
+def test_bentomls_own_client_works_unchanged(shop, tmp_path, monkeypatch):
+    for name in ("BENTOML_HOME", "BENTOML_DO_NOT_TRACK"):
+        monkeypatch.setenv(name, bentoml_env(tmp_path)[name])
+    import bentoml
+
+    with bentoml.SyncHTTPClient(f"http://{shop.http}") as client:
+        assert client.is_ready()
+        assert client.bill(order=ORDER)["total"] == 15.0
+        assert client.bump(by=0) + 2 == client.bump(2)
+        assert client.shout(list("abcde")) == [*(f"{c} of 4" for c in "ABCD"), "E of 1"]
+        assert list(client.words("to be or")) == ["to", "be", "or"]
+        assert list(client.sums(np.array([[1, 2], [3, 4]]))) == [3, 7]
+        assert client.mix(np.float32([[1, 2], [3, 4]])).tolist() == [3, 7]
+        with pytest.raises(bentoml.exceptions.NotFound, match="no unicorns"):
+            client.bill(order={"item": "unicorn", "count": 1})
+    assert "/bill" in shop.get("/docs.json").json["paths"]
+
+
+def test_callers_of_an_own_route_share_a_batch_and_are_refused_alone(shop, place):
+    for name in ("gate", "gate.reached"):
+        (place / name).unlink(missing_ok=True)
+    with ThreadPoolExecutor(4) as pool:
+        pool.submit(shout, shop, "wait")
+        wait_for((place / "gate.reached").exists)
+        bodies = [{"texts": ["a", "b"]}, {"texts": [7]}, {"texts": ["c"]}]
+        calls = [pool.submit(shop.request, "POST", "/shout", body, JSON) for body in bodies]
+        wait_for(lambda: shop.metric("nv_inference_pending_request_count", model="shop.shout") == 3)
+        (place / "gate").touch()
+    pair, wrong, single = (call.result() for call in calls)
+    assert (pair.json, wrong.status, single.json) == (["A of 3", "B of 3"], 400, ["C of 3"])
+
+
+def test_a_stream_that_fails_is_not_taken_for_a_whole_one(shop):
+    assert shop.request("POST", "/words", {"text": "snap"}, JSON).status == 500
+    with pytest.raises((http.client.HTTPException, ConnectionError)):
+        shop.request("POST", "/words", {"text": "to snap"}, JSON)
+
+
+def test_an_own_route_runs_no_pickle_fetches_no_url_and_reads_curls_json(shop):
+    pickled = {"Content-Type": "application/vnd.bentoml+pickle"}
+    assert shop.request("POST", "/bump", pickle.dumps({}), pickled).status == 415
+    link = f"http://{shop.http}/livez".encode()
+    reply = shop.request("POST", "/mix", *form(("pairs", b"[[1, 2]]"), ("note", link)))
+    assert (reply.status, "fetches no URL" in reply.error) == (400, True)
+    curls = {"Content-Type": "application/x-www-form-urlencoded"}
+    before = shop.request("POST", "/bump", "by=0", curls).json
+    assert shop.request("POST", "/bump", {"by": 5}, curls).json == before + 5
 
 
 def test_a_built_bento_is_served_and_shut_down(tmp_path):

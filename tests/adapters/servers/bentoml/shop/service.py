@@ -36,6 +36,9 @@ class Shop(Counting):
         if order.item == "unicorn":
             raise NotFound("no unicorns")
         ctx.response.headers["x-served"] = ctx.request.headers.get("x-name", "nobody")
+        if token := ctx.request.headers.get("authorization"):
+            ctx.response.status_code = 201
+            ctx.response.set_cookie("token", token)
         total = await self.scaler.to_async.scale(order.count * self.price)
         return Bill(total=total + rush, lines=[order.item] * 2, extras={"bumps": self.count})
 
@@ -53,7 +56,10 @@ class Shop(Counting):
 
     @bentoml.api
     def words(self, text: str) -> Generator[str, None, None]:
-        yield from text.split()
+        for word in text.split():
+            if word == "snap":
+                raise ValueError("it snapped")
+            yield word
 
     @bentoml.api
     async def sums(self, grid: np.ndarray) -> AsyncGenerator[int, None]:
