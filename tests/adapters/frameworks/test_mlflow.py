@@ -163,7 +163,7 @@ def test_every_kind_of_column_arrives_and_returns(server):
 
 def test_optional_columns_params_and_chosen_outputs(server):
     inputs = order(tip=tensor("tip", "FP32", [0.5, 1]))
-    parameters = {"rate": 2, "fees": "[10, 20]", "priority": 1}
+    parameters = {"rate": 2, "fees": "[10, 20]", "priority": 1, "content_type": "pd"}
     reply = server.post("kinds", *inputs, parameters=parameters, outputs=[{"name": "total"}])
     assert reply.data == {"total": [36.5, 43]}
 

@@ -46,6 +46,19 @@ def read_pyfunc(folder: Path) -> Any:
         ) from None
 
 
+def fetch_pyfunc(uri: str) -> Any:
+    """A model that MLflow finds by itself, such as `models:/Name/1`."""
+    mlflow = import_mlflow()
+    try:
+        folder = mlflow.artifacts.download_artifacts(uri)
+    except Exception as error:
+        raise LoadError(
+            f"MLflow cannot fetch {uri} ({summary(error)}); check the URI, MLFLOW_TRACKING_URI "
+            "and the store's credentials"
+        ) from None
+    return read_pyfunc(Path(folder))
+
+
 def call_pyfunc(model: Any, data: Any, params: Mapping[str, Any] | None) -> Any:
     """Predict, and blame the caller for what the signature or the model refuses."""
     from mlflow.exceptions import MlflowException

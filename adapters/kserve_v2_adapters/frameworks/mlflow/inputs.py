@@ -200,6 +200,8 @@ def params_of(schema: Any, parameters: Mapping[str, Any]) -> dict[str, Any]:
     known = {each.name: each for each in schema.params}
     params = {}
     for name, value in parameters.items():
+        if name == "content_type" and name not in known:
+            continue  # MLServer's and KServe's clients say this of the inputs.
         if name not in known:
             raise InvalidRequest(
                 f"parameter {quoted(name)}: no such parameter; the model takes {listed(known)}"

@@ -12,7 +12,8 @@ INTERFACE = f"{__package__}.interface"
 RUNTIMES = f"{__package__}.runtimes"
 SUPPLIED = (
     "kserve-v2 supplies what custom runtimes use: mlserver.MLModel, register and log, and the "
-    "modules codecs, errors, handlers, logging, metrics, model, settings, types and utils"
+    "modules batching, codecs, errors, handlers, logging, metrics, model, rest.requests, "
+    "rest.responses, settings, types and utils"
 )
 
 

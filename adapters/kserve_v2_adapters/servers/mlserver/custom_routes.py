@@ -5,25 +5,19 @@ from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.responses import JSONResponse
 
 from kserve_v2 import Request
-from kserve_v2_adapters.servers.mlserver.interface.codecs.json import encode_to_json_bytes
 from kserve_v2_adapters.servers.mlserver.interface.handlers.custom import CustomHandler
+from kserve_v2_adapters.servers.mlserver.interface.rest.responses import Response
 
 # These describe how a body travelled, which is the front process's business.
 _FRAMING = ("content-length", "content-encoding", "transfer-encoding")
 
 
-class _Json(JSONResponse):
-    def render(self, content: Any) -> bytes:
-        return encode_to_json_bytes(content)
-
-
 class CustomRoutes:
     def __init__(self, handlers: Sequence[tuple[CustomHandler, Callable[..., Any]]]) -> None:
         self._app = FastAPI(
-            openapi_url=None, default_response_class=_Json, strict_content_type=False
+            openapi_url=None, default_response_class=Response, strict_content_type=False
         )
         for handler, method in handlers:
             self._app.add_api_route(handler.rest_path, method, methods=[handler.rest_method])

@@ -95,6 +95,7 @@ class MLServerLayout:
         # Seldon Core 2's agent does all the loading, and loads a model again after each 400.
         has_agent = server.get("load_models_at_startup") is False
         is_whole = (folder / parameters["uri"]).resolve().is_relative_to(folder.resolve())
+        is_whole = is_whole and ":/" not in parameters["uri"]
         source = ModelSource(name, version, _ADAPTER, folder, (folder,), ours, options, DIALECT)
         return replace(source, notes=tuple(notes), reload_unchanged=not (has_agent and is_whole))
 

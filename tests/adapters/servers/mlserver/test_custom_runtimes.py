@@ -227,6 +227,20 @@ def test_a_handler_fails_with_its_own_status(server, shop, count, status, key):
     assert (reply.status, list(reply.json)) == (status, [key])
 
 
+def test_a_runtime_joins_and_splits_requests_as_alibis_runtimes_do(server):
+    def joined(*tensors):
+        requests = [{"id": str(n), "inputs": [each]} for n, each in enumerate(tensors)]
+        return server.request("POST", "/joined", requests, JSON)
+
+    one, two = tensor("x", "INT32", [1, 2], [1, 2]), tensor("x", "INT32", [3, 4, 5, 6], [2, 2])
+    assert joined(one, two).json == {
+        "shape": [3, 2],
+        "data": [1, 2, 3, 4, 5, 6],
+        "parts": [["0", [1, 2], [1, 2]], ["1", [2, 2], [3, 4, 5, 6]]],
+    }
+    assert "cannot be joined" in joined(one, X).error
+
+
 def test_pandas_is_not_imported_for_a_runtime_that_does_not_use_it(server):
     modules = server.get("/modules").json
     assert "mlserver.errors" in modules

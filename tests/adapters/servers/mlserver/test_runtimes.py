@@ -1,8 +1,10 @@
+import asyncio
 import base64
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import mlflow
 import numpy as np
 import pytest
 from PIL import Image
@@ -31,6 +33,7 @@ from kserve_v2 import LoadError
 from kserve_v2_adapters.servers.mlserver.interface import ModelSettings
 from kserve_v2_adapters.servers.mlserver.interface.types import InferenceRequest
 from kserve_v2_adapters.servers.mlserver.runtimes import huggingface
+from kserve_v2_adapters.servers.mlserver.runtimes.mlflow import MLflowRuntime
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 HUGGINGFACE = "mlserver_huggingface.HuggingFaceRuntime"
@@ -133,6 +136,9 @@ def test_mlflow_follows_the_signature(server):
     kinds = outputs(server, "ml-kinds", body(*KINDS, rate=3), "grpc-typed")
     assert kinds["total"]["data"] == [2 * 3 + 3 + 28, 4 * 3 + 1 + 1]
     assert kinds["line"]["data"] == ["Zoë x".encode(), b"Al y z"]
+    for wire in WIRES:
+        as_frame = outputs(server, "ml-kinds", body(*KINDS, rate=3, content_type="pd"), wire)
+        assert as_frame["total"]["data"] == kinds["total"]["data"]
     tensors = outputs(server, "ml-tensors", body(*TENSORS))
     assert (tensors["y"]["data"], tensors["z"]["shape"]) == ([2, 4, 6, 9], [2, 1])
     assert outputs(server, "ml-unsigned", body(matrix()))["output-1"]["data"] == [0, 1, 2]
@@ -208,3 +214,21 @@ def test_what_cannot_run_is_refused_with_a_way_forward(tmp_path):
     assert result.returncode == 1
     for words in ("MLModel subclass of your own", "parameters.uri", "with PyTorch", "to ONNX"):
         assert words in result.stdout
+
+
+def test_mlflow_fetches_a_model_from_its_registry(tmp_path, monkeypatch):
+    save_mlflow(tmp_path, "ml-array")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "registry").as_uri())
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    client = mlflow.MlflowClient()
+    client.create_registered_model("Iris")
+    client.create_model_version("Iris", (tmp_path / "ml-array").as_uri())
+
+    async def labels(uri):
+        settings = ModelSettings(implementation=MLflowRuntime, name="m", parameters={"uri": uri})
+        await (runtime := MLflowRuntime(settings)).load()
+        return list((await runtime.predict(InferenceRequest(**body(matrix())))).outputs[0].data)
+
+    assert asyncio.run(labels("models:/Iris/1")) == [0, 1, 2]
+    with pytest.raises(LoadError, match="cannot fetch models:/Iris/2"):
+        asyncio.run(labels("models:/Iris/2"))

@@ -122,6 +122,7 @@ def server(tmp_path_factory):
     (root / "models.py").write_text(RUNTIME)
     cors = {"allow_origins": ["https://app.test"], "allow_methods": ["POST"]}
     settings = {"server_name": "mine", "root_path": "/ml", "cors_settings": cors}
+    settings["gzip_enabled"] = False
     (root / "settings.json").write_text(json.dumps(settings))
     variables = {
         "MLSERVER_MODEL_IMPLEMENTATION": "models.Double",
@@ -137,6 +138,11 @@ def test_variables_alone_describe_a_model(server):
     assert (reply.data, "model_version" in reply.json) == ({"y": [2, 4]}, False)
     assert len(reply.json["id"]) == 36
     assert server.get("/v2").json["name"] == "mine"
+
+
+def test_gzip_can_be_turned_off(server):
+    reply = server.post("double", X, headers={"accept-encoding": "gzip"})
+    assert "content-encoding" not in reply.headers and reply.data == {"y": [2, 4]}
 
 
 def test_a_free_dimension_and_nested_parameters_are_taken(server):

@@ -5,11 +5,10 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from kserve_v2 import LoadError
 from kserve_v2_adapters.common.tensors import summary
 from kserve_v2_adapters.frameworks.mlflow.files import (
-    MARKER,
     call_pyfunc,
+    fetch_pyfunc,
     import_mlflow,
     read_pyfunc,
 )
@@ -71,12 +70,7 @@ class TensorDictCodec(codecs.RequestCodec):
 class MLflowRuntime(MLModel):
     async def load(self) -> bool:
         uri = await get_model_uri(self._settings)
-        if not Path(uri).exists():
-            raise LoadError(
-                f"{uri} is not a local folder; fetch it with `mlflow artifacts download`, "
-                f"and point parameters.uri at the folder that holds {MARKER}"
-            )
-        self._model = read_pyfunc(Path(uri))
+        self._model = read_pyfunc(Path(uri)) if Path(uri).exists() else fetch_pyfunc(uri)
         self._signature = self._model.metadata.signature
         self._input_schema = self._model.metadata.get_input_schema()
         self._sync_metadata()

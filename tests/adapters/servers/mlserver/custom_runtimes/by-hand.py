@@ -7,9 +7,11 @@ from pathlib import Path
 import mlserver
 from fastapi import HTTPException, Request, Response
 from mlserver import types
+from mlserver.batching import BatchedRequests
 from mlserver.errors import InferenceError, MLServerError
 from mlserver.handlers import custom_handler
 from mlserver.logging import logger
+from mlserver.rest.responses import Response as JsonResponse
 from mlserver.utils import get_model_uri
 from pydantic import BaseModel
 
@@ -77,6 +79,17 @@ class ByHand(mlserver.MLModel):
         total = sum(payload.inputs[0].data)
         output = types.ResponseOutput(name="sum", shape=[1], datatype="FP64", data=[total])
         return types.InferenceResponse(model_name=self.name, outputs=[output])
+
+    @custom_handler(rest_path="/joined")
+    async def joined(self, payloads: list[types.InferenceRequest]) -> JsonResponse:
+        batch = BatchedRequests({str(index): each for index, each in enumerate(payloads)})
+        (whole,) = batch.merged_request.inputs
+        output = types.ResponseOutput(**whole.model_dump())
+        parts = batch.split_response(types.InferenceResponse(model_name="m", outputs=[output]))
+        rows = [
+            [each.id, each.outputs[0].shape, [*each.outputs[0].data]] for each in parts.values()
+        ]
+        return JsonResponse({"shape": whole.shape, "data": [*whole.data], "parts": rows})
 
     @custom_handler(rest_path="/modules", rest_method="GET")
     async def modules(self) -> list[str]:

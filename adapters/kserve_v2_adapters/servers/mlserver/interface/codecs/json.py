@@ -18,6 +18,11 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}")
 
 
+class JSONEncoderWithArray(json.JSONEncoder):
+    def default(self, o: Any) -> Any:
+        return _plain(o)
+
+
 def encode_to_json(v: Any, use_bytes: bool = True) -> str | bytes:
     text = json.dumps(v, default=_plain, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
     return text.encode() if use_bytes else text

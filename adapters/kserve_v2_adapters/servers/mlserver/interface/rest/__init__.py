@@ -1,0 +1,1 @@
+"""The classes that custom handlers take and return."""
