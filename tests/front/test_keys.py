@@ -21,6 +21,9 @@ OWN_ROUTES = {("GET", "/own"), ("POST", "/v2/health/own"), ("GET", "/own/ready")
 PROBES = {
     "/",
     "/ping",
+    "/livez",
+    "/healthz",
+    "/readyz",
     "/v2/health/live",
     "/v2/health/ready",
     "/v2/models/witness/ready",
