@@ -11,7 +11,7 @@ from kserve_v2 import LoadError
 from kserve_v2.plugins import Dialect, ModelSource, read_text
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.common.tensors import summary
-from kserve_v2_adapters.servers.bentoml.outline import find_apis
+from kserve_v2_adapters.servers.bentoml.outline import find_apis, find_envs
 
 _ADAPTER = "kserve_v2_adapters.servers.bentoml.model:BentoModel"
 _BUILT, _BUILD_FILE, _DEFAULT = "bento.yaml", "bentofile.yaml", "service.py"
@@ -28,7 +28,11 @@ class BentoLayout:
         if path.is_file():
             return path.name == _DEFAULT and _imports_bentoml(path)
         has_file = any((path / name).is_file() for name in (_BUILT, _BUILD_FILE))
-        return has_file or _imports_bentoml(path / _DEFAULT) or bool(_from_pyproject(path))
+        return (
+            has_file
+            or _imports_bentoml(path / _DEFAULT)
+            or bool(_from_pyproject(path).get("service"))
+        )
 
     def read(
         self, folder: Path, name: str, config: Mapping[str, Any] | None
@@ -36,12 +40,20 @@ class BentoLayout:
         if config is not None or not self.is_model(folder):
             return None
         root = folder / "src" if (folder / _BUILT).is_file() else folder
-        entry = _from_yaml(folder / _BUILT) or _from_yaml(folder / _BUILD_FILE)
-        apis = find_apis(root, entry or _from_pyproject(folder) or _DEFAULT)
+        tables = _from_yaml(folder / _BUILT), _from_yaml(folder / _BUILD_FILE)
+        build = next((each for each in tables if each.get("service")), None)
+        build = build or _from_pyproject(folder) | tables[1]
+        entry = str(build.get("service") or _DEFAULT)
+        apis = find_apis(root, entry)
+        envs = {
+            each["name"]: str(each["value"])
+            for each in (*(build.get("envs") or ()), *find_envs(root, entry))
+            if isinstance(each, dict) and each.get("value") and each.get("stage") != "build"
+        }
         names = {api: f"{name}.{api}" if len(apis) > 1 else name for api in apis}
         # A batched model takes one call at a time, which would hold up the other APIs.
         home = min(apis, key=apis.__getitem__)
-        shared = {"apis": list(apis), "home": names[home], "relay_key": _RELAY_KEY}
+        shared = {"apis": list(apis), "home": names[home], "relay_key": _RELAY_KEY, "envs": envs}
         return [
             ModelSource(
                 names[api],
@@ -60,23 +72,23 @@ def _imports_bentoml(file: Path) -> bool:
     return file.is_file() and bool(_IMPORTS_BENTOML.search(file.read_bytes()))
 
 
-def _from_yaml(file: Path) -> str:
+def _from_yaml(file: Path) -> dict[str, Any]:
     if not file.is_file():
-        return ""
+        return {}
     yaml = require("yaml", extra="bentoml", packages="bentoml")
     try:
         # This loader makes only text, lists and tables, whatever the tags say.
-        return str(yaml.load(read_text(file), yaml.BaseLoader).get("service", ""))
+        return dict(yaml.load(read_text(file), yaml.BaseLoader).items())
     except (yaml.YAMLError, AttributeError) as error:
         raise LoadError(f"{file} is not a YAML table of settings: {summary(error)}") from None
 
 
-def _from_pyproject(folder: Path) -> str:
+def _from_pyproject(folder: Path) -> dict[str, Any]:
     file = folder / "pyproject.toml"
     if not file.is_file() or b"bentoml" not in file.read_bytes():
-        return ""
+        return {}
     try:
         tools = tomllib.loads(read_text(file)).get("tool", {})
     except tomllib.TOMLDecodeError as error:
         raise LoadError(f"{file}: {error}") from None
-    return str(tools.get("bentoml", {}).get("build", {}).get("service", ""))
+    return dict(tools.get("bentoml", {}).get("build", {}))

@@ -113,6 +113,8 @@ class BentoModel(Model):
     def _import_service(self) -> Any:
         if getattr(self, "isolation", "") == "thread":
             raise LoadError('a BentoML service needs its own process; remove isolation = "thread"')
+        for name, value in self.options["bentoml"]["envs"].items():
+            os.environ.setdefault(name, value)
         os.environ["BENTOML_DO_NOT_TRACK"] = "true"
         sys.dont_write_bytecode = True
         if "BENTOML_HOME" not in os.environ and not Path("~/bentoml/models").expanduser().is_dir():

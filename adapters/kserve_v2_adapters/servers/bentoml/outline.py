@@ -1,7 +1,9 @@
 """Finds a project's entry service and the names of its APIs, by reading the source."""
 
 import ast
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from kserve_v2 import LoadError
 from kserve_v2_adapters.common.tensors import listed, quoted
@@ -19,13 +21,9 @@ _PACKAGES = ("bentoml", "_bentoml_sdk")
 
 def find_apis(root: Path, entry: str) -> dict[str, bool]:
     """Whether each API may be batchable, by name. `entry` is like "service:Summarizer"."""
-    path, _, attribute = entry.partition(":")
-    module = path.removesuffix(".py").removeprefix("./").replace("/", ".")
-    reader = _Reader(root)
-    if not (file := reader.file_of(module)):
-        raise LoadError(f"the service {quoted(entry)} is not in {root}; correct its module's name")
+    reader, file, service = _find(root, entry)
     apis = {}
-    for name, member in reader.members(reader.entry(file, module, attribute)).items():
+    for name, member in reader.members(service).items():
         if use := reader.use_of(member, "api", "task"):
             apis[name] = any(
                 keyword.arg in ("batchable", None) and ast.unparse(keyword.value) != "False"
@@ -34,6 +32,29 @@ def find_apis(root: Path, entry: str) -> dict[str, bool]:
     if not apis:
         raise LoadError(f"{file}: reading the service shows no API; {HOW_TO_DECLARE}")
     return apis
+
+
+def find_envs(root: Path, entry: str) -> list[Any]:
+    """The service's `envs`, as far as they are written out, so they can precede its import."""
+    reader, _, service = _find(root, entry)
+    use = reader.use_of(service, "service")
+    envs = []
+    for keyword in getattr(use and use.node, "keywords", ()):
+        if use and keyword.arg == "envs":
+            given = reader.resolve(use.module, keyword.value)
+            for each in getattr(getattr(given, "node", None), "elts", ()):
+                with suppress(ValueError):
+                    envs.append(ast.literal_eval(each))
+    return envs
+
+
+def _find(root: Path, entry: str) -> tuple["_Reader", Path, Code]:
+    path, _, attribute = entry.partition(":")
+    module = path.removesuffix(".py").removeprefix("./").replace("/", ".")
+    reader = _Reader(root)
+    if not (file := reader.file_of(module)):
+        raise LoadError(f"the service {quoted(entry)} is not in {root}; correct its module's name")
+    return reader, file, reader.entry(file, module, attribute)
 
 
 class _Reader(Modules):

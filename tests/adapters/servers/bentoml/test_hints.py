@@ -45,7 +45,11 @@ SERVICES = {
                 return x.sum(dim=0)
     """,
     "loose": """
-        @bentoml.service
+        import os
+
+        AT_IMPORT = os.environ.get("MOOD")
+
+        @bentoml.service(envs=[{"name": "MOOD", "value": "calm"}, {"name": "N", "value": str(1)}])
         class Loose:
             closed = 0
 
@@ -61,6 +65,8 @@ SERVICES = {
             def echo(self, x, ctx):
                 if x == "teapot":
                     ctx.response.status_code = 418
+                if x == "envs":
+                    return [AT_IMPORT, os.environ["N"]]
                 return self.closed if x == "closed" else x
 
         Loose.add_asgi_middleware(object)
@@ -178,3 +184,7 @@ def test_a_route_of_several_services_is_served_by_none(server):
 
 def test_middleware_is_not_dropped_in_silence(server):
     assert re.search('WARNING.*the middleware of "Loose" does not run', server.log, re.I)
+
+
+def test_a_services_variables_are_set_before_its_module_reads_them(server):
+    assert echo(server, "envs").json == {"output": ["calm", "1"]}
