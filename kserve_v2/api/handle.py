@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, Literal, Protocol, Self
@@ -34,6 +35,9 @@ class ServerConnection(Protocol):
 
     def ask(self, question: Question, deliver: Deliver) -> int:
         """Returns the question's number."""
+
+    def waiting_on(self, question: Question) -> AbstractContextManager[None]:
+        """Around a question whose answer may depend on another model's load."""
 
     def acknowledge(self, number: int) -> None: ...
 
@@ -201,7 +205,8 @@ class ServerHandle:
         return Metric(self._connection, kind, series)
 
     def _ask(self, question: Question) -> Any:
-        return next(Replies(self._connection, question))
+        with self._connection.waiting_on(question):
+            return next(Replies(self._connection, question))
 
     def _call(
         self,

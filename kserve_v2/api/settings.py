@@ -26,6 +26,7 @@ class Settings:
     forward_credentials: bool = False
     isolation: str = "process"
     timeout_ms: float = 300_000
+    load_timeout_ms: float = 3_600_000
     response_cache: bool = False
 
     max_queue_size: int = 1024

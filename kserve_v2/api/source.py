@@ -50,6 +50,8 @@ class ModelSource:
     instance_index: int = 0  # set for each worker
     # It orders a model's versions before their names do. The last answers when none is named.
     rank: tuple[int, ...] = ()
+    # The first worker's max_batch_size. It stands in the others for one that is found by a test.
+    chosen_batch_size: int | None = None
 
     @property
     def in_thread(self) -> bool:

@@ -61,6 +61,9 @@ class Options:
     grpc_host: str | None = None
     metrics_host: str | None = None
     max_grpc_request_bytes: int | None = None
+    max_grpc_connection_age_secs: float | None = None
+    grpc_connection_grace_secs: float | None = None  # past that age, before its calls are cut off
+    model_load_retries: int = 0
     # Headers whose names hold a match for these become request parameters.
     http_header_pattern: str = ""
     grpc_header_pattern: str = ""

@@ -69,8 +69,7 @@ class Service:
         if prefix := options.http_metrics_prefix:
             self.route_metrics = RouteMetrics(self.model_metrics, prefix, options.server_name)
         self.shared_memory = SharedMemory(options.allow_client_shm)
-        reloads = options.model_control_mode != "none"
-        self.loader = Loader(self.catalog, self, options.response_cache_bytes, reloads)
+        self.loader = Loader(self.catalog, self, options)
         self.control = Control(self.catalog, self.loader, finder, options)
         patterns = {"http": options.http_header_pattern, "grpc": options.grpc_header_pattern}
         self._forwarded = {on: re.compile(each, re.I) for on, each in patterns.items() if each}

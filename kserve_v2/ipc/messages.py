@@ -28,6 +28,10 @@ class LoadFailed(NamedTuple):
     reason: str
 
 
+class LoadTimeout(NamedTuple):
+    milliseconds: float
+
+
 class Run(NamedTuple):
     """One call into the model. Its requests have the tickets from `call` upwards."""
 
@@ -175,7 +179,9 @@ class FollowUp(NamedTuple):
 
 
 _Work: TypeAlias = Loaded | LoadFailed | Run | Answered | Replied
-_Control: TypeAlias = Cancel | Credit | DropSequence | LogSettings | Probe | ProbeResult
+_Control: TypeAlias = (
+    Cancel | Credit | DropSequence | LoadTimeout | LogSettings | Probe | ProbeResult
+)
 Answers: TypeAlias = Answer | InferReply | FollowUp
 Message: TypeAlias = _Work | _Control | Question | UpdateMetric | Answers
 

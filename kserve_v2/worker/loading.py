@@ -11,6 +11,8 @@ from kserve_v2.api.model import Model
 from kserve_v2.api.source import ModelSource
 from kserve_v2.protocol.errors import LoadError
 
+_AUTOMATIC = -1  # an adapter's max_batch_size, until its `load` has chosen one
+
 
 def build(source: ModelSource, server: ServerHandle) -> Model:
     """The model, ready for `load`."""
@@ -26,6 +28,8 @@ def build(source: ModelSource, server: ServerHandle) -> Model:
         options = {**model.options, **source.options}
         attributes = {**source.settings, "path": source.folders[0], "options": options}
     attributes["instance_index"] = source.instance_index
+    if source.chosen_batch_size is not None and model.max_batch_size == _AUTOMATIC:
+        attributes.setdefault("max_batch_size", source.chosen_batch_size)
     if source.file and not hasattr(model, "file"):
         attributes["file"] = source.file
     if isinstance(getattr(model, "server", server), ServerHandle):

@@ -5,6 +5,7 @@ import inspect
 import logging
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from kserve_v2.api.handle import ServerHandle
@@ -19,6 +20,7 @@ from kserve_v2.ipc.messages import (
     InferReply,
     Loaded,
     LoadFailed,
+    LoadTimeout,
     LogSettings,
     Message,
     Probe,
@@ -29,7 +31,7 @@ from kserve_v2.system.cpus import narrow_threads
 from kserve_v2.worker.call import Call, OpenRequest, WorkerState
 from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.describe import describe, runs_on_a_loop
-from kserve_v2.worker.imports import importable
+from kserve_v2.worker.imports import ModelImports
 from kserve_v2.worker.loading import build, explain
 from kserve_v2.worker.server_client import ServerClient
 from kserve_v2.worker.warm_up import WarmUp
@@ -51,6 +53,7 @@ class Runner:
         self._channel = channel
         self._loop: asyncio.Runner | None = None
         self._client = ServerClient(channel, source.name)
+        self._imports = ModelImports(source.folders, shared_process=source.in_thread)
         self._running_loop: asyncio.AbstractEventLoop | None = None
         self._open: dict[int, OpenRequest] = {}
         # A cancellation has its own socket, so it can overtake its request.
@@ -62,10 +65,13 @@ class Runner:
     def run(self, on_server_gone: Callable[[], None] = lambda: None) -> None:
         def server_gone() -> None:
             on_server_gone()
+            self._imports.close()  # A load that hangs must not hold up the others.
             self._client.close()
             self._cancel_all()
 
         self._channel.listen(self._on_control, server_gone)
+        if not self._source.in_thread:
+            self._client.serve_forks()
         try:
             if self._load():
                 self._serve()
@@ -78,8 +84,10 @@ class Runner:
     def _load(self) -> bool:
         source = self._source
         try:
-            with importable(source.folders, shared_process=source.in_thread):
+            with closing(self._imports), self._client.loading(self._imports):
+                self._imports.open()
                 self._model = build(source, ServerHandle(self._client))
+                self._report_load_timeout()
                 self._share_threads()
                 self._invoke(self._model.load)
                 self._share_threads()
@@ -103,6 +111,12 @@ class Runner:
         plain, blobs = description.to_plain()
         self._channel.send(Loaded(plain), blobs)
         return True
+
+    def _report_load_timeout(self) -> None:
+        """The server knows of the one in model.toml, but not of a class's own."""
+        own = getattr(self._model, "load_timeout_ms", None)
+        if isinstance(own, int | float) and own >= 0:
+            self._channel.tell(LoadTimeout(float(own)))
 
     def _share_threads(self) -> None:
         instances = getattr(self._model, "instances", 1)

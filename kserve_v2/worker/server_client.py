@@ -1,6 +1,9 @@
 """The worker's side of what a model asks of the server through `self.server`."""
 
+import os
 import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import count
 from queue import SimpleQueue
 from typing import Any
@@ -8,13 +11,15 @@ from typing import Any
 from kserve_v2.api.handle import Deliver, Reply
 from kserve_v2.api.questions import (
     Infer,
+    IsReady,
+    Load,
     Question,
+    Unload,
     UpdateMetric,
 )
 from kserve_v2.ipc.frames import pack, unpack
 from kserve_v2.ipc.messages import (
     Answer,
-    Answers,
     Cancel,
     Credit,
     FollowUp,
@@ -25,6 +30,8 @@ from kserve_v2.protocol.errors import ServingError, Unavailable
 from kserve_v2.protocol.outputs import conform_outputs
 from kserve_v2.protocol.specs import Signature
 from kserve_v2.worker.channel import ServerChannel
+from kserve_v2.worker.forks import Forks
+from kserve_v2.worker.imports import ModelImports
 from kserve_v2.worker.sanitize import clean_parameters
 
 _ANY_TENSORS = Signature("", (), ())
@@ -33,20 +40,64 @@ _ANY_TENSORS = Signature("", (), ())
 class ServerClient:
     def __init__(self, channel: ServerChannel, model_name: str) -> None:
         self.can_call_itself = True
-        self._channel = channel
         self._model_name = model_name
-        self._numbers = count(1)
-        self._waiting: dict[int, Deliver] = {}
         self._closed = False
+        self._loading: tuple[ModelImports, int] | None = None  # with the thread that loads
+        self._begin(channel)
+
+    def _begin(self, channel: ServerChannel) -> None:
+        self._channel = channel
+        self._pid = os.getpid()
+        self._first_number = (self._pid << 40) + 1  # A forked child's must differ from ours.
+        self._numbers = count(self._first_number)
+        self._waiting: dict[int, Deliver] = {}
+        self._forks = Forks(channel)
         # A cancellation may come from the garbage collector, in the middle of another message.
         self._cancellations: SimpleQueue[int | None] = SimpleQueue()
 
+    def serve_forks(self) -> None:
+        """From now on, a forked child asks through this process."""
+
+        def in_child() -> None:
+            self._begin(channel := self._forks.in_child())
+            channel.listen(self.answered, self.close)
+
+        os.register_at_fork(
+            before=lambda: self._forks.before(),
+            after_in_parent=lambda: self._forks.in_parent(),
+            after_in_child=in_child,
+        )
+
+    @contextmanager
+    def loading(self, imports: ModelImports) -> Iterator[None]:
+        self._loading = imports, threading.get_ident()
+        try:
+            yield
+        finally:
+            self._loading = None
+
+    def waiting_on(self, question: Question) -> AbstractContextManager[None]:
+        if loading := self._loading:
+            imports, thread = loading
+            if isinstance(question, Load | Unload):
+                if question.model == self._model_name:
+                    raise ServingError("a model cannot load or unload itself while it loads")
+                return imports.set_aside()
+            if isinstance(question, IsReady) and threading.get_ident() == thread:
+                return imports.set_aside()
+        return nullcontext()
+
     def ask(self, question: Question, deliver: Deliver) -> int:
+        if os.getpid() != self._pid:
+            raise ServingError(
+                'a child process cannot reach the server under isolation = "thread"; '
+                "use threads, or give the model its own process"
+            )
         blobs: list[Array] = []
         if isinstance(question, Infer):
             question = self._packed(question, blobs)
         number = next(self._numbers)
-        if number == 1:
+        if number == self._first_number:
             threading.Thread(target=self._send_cancellations, daemon=True).start()
         self._waiting[number] = deliver
         self._channel.tell(question._replace(number=number), blobs)
@@ -64,7 +115,9 @@ class ServerClient:
     def update_metric(self, update: UpdateMetric) -> None:
         self._channel.tell(update)
 
-    def answered(self, message: Answers, blobs: list[Any]) -> None:
+    def answered(self, message: Any, blobs: list[Any]) -> None:
+        if self._forks.pass_on(message, blobs):
+            return
         value: Any = None
         final = True
         match message:

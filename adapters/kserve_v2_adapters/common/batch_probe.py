@@ -1,9 +1,13 @@
-"""Finds out whether a model may be batched, by comparing merged and separate answers."""
+"""Finds out whether a model may be batched, by comparing merged and separate answers.
 
+It never looks at the clock, so a model gets the same verdict on every start.
+"""
+
+import glob
 import logging
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,7 +29,9 @@ MOST_ROWS_OF_FREE_SIZE = 32  # Such a row may be far larger than the samples wer
 _MOST_SAMPLE_BYTES = 64 << 20
 _FEWEST_ROWS = 4
 _FEWEST_ROWS_OF_LABELS = 16  # a label shows only the changes that are large enough to flip it
-_PATIENCE_SECONDS = 20.0
+# A row is taken to cost one pass over the model's files. Past this many bytes, fewer rows will do.
+_MOST_WORK_BYTES = 512 << 20
+_HOPELESS_COST = 64  # in multiples of that
 # Kernels add in another order for another batch size. Relative to a row's largest value.
 _ROUNDING = {Datatype.FP64: 1e-6, Datatype.FP32: 2e-4, Datatype.FP16: 8e-3, Datatype.BF16: 3e-2}
 
@@ -44,26 +50,31 @@ class Verdict(NamedTuple):
 
 
 def choose_batch_size(
-    model: object, run: Run, samplers: Iterable[Sampler], most_rows: int = MOST_ROWS
+    model: Path, run: Run, samplers: Iterable[Sampler], most_rows: int = MOST_ROWS
 ) -> int:
     """A limit if `run` treats each row on its own, or else 0. `model` names it in the log."""
-    return announce(model, judge(run, samplers, most_rows))
+    return announce(model, judge(run, samplers, most_rows, model))
 
 
-def judge(run: Run, samplers: Iterable[Sampler], most_rows: int = MOST_ROWS) -> Verdict:
-    """`run` returns every output. Each sampler is tried in turn, until one gives a verdict."""
+def judge(
+    run: Run, samplers: Iterable[Sampler], most_rows: int = MOST_ROWS, model: Path | None = None
+) -> Verdict:
+    """`run` returns every output. Each sampler is tried in turn, until one gives a verdict.
+
+    `model` is its file or folder: a large one gets fewer samples.
+    """
     reason = "no sample input could be made"
-    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    row_cost = _size_of(model) / _MOST_WORK_BYTES if model else 0.0
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         for attempt, sampler in enumerate(samplers):
             try:
-                return Verdict(_prove_independent(run, sampler, most_rows, give_up_at))
+                return Verdict(_prove_independent(run, sampler, most_rows, row_cost))
             except _RowsInteract as finding:
                 return Verdict(0, str(finding))
             except _CannotTell as finding:
                 reason = reason if attempt else str(finding)
-                if time.monotonic() > give_up_at:
+                if (attempt + 1) * SAMPLE_ROWS * row_cost > _HOPELESS_COST:
                     break
     return Verdict(0, f"cannot tell whether its rows are independent: {reason}")
 
@@ -86,10 +97,16 @@ def stay_off(model: object, reason: str) -> int:
     return 0
 
 
-def _prove_independent(run: Run, sampler: Sampler, most_rows: int, give_up_at: float) -> int:
+def _size_of(model: Path) -> int:
+    """A file's weights may lie beside it, under a longer name."""
+    files = model.rglob("*") if model.is_dir() else model.parent.glob(f"{glob.escape(model.name)}*")
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _prove_independent(run: Run, sampler: Sampler, most_rows: int, row_cost: float) -> int:
     """Raises unless the samples show it. Returns a limit that suits the size of a row."""
     rng = np.random.default_rng(0)
-    rows, answers, refused = _run_alone(run, sampler, rng, give_up_at)
+    rows, answers, refused = _run_alone(run, sampler, rng, row_cost)
     alone = _merge(answers)
     slack = {name: _slack(array) for name, array in alone.items()}
     elements = max(sum(array.size for array in each[0].values()) for each in (rows, answers))
@@ -112,13 +129,13 @@ def _prove_independent(run: Run, sampler: Sampler, most_rows: int, give_up_at: f
 
 
 def _run_alone(
-    run: Run, sampler: Sampler, rng: np.random.Generator, give_up_at: float
+    run: Run, sampler: Sampler, rng: np.random.Generator, row_cost: float
 ) -> tuple[list[Tensors], list[Tensors], list[Tensors]]:
     """The rows that ran, their answers, and the rows that were refused."""
     rows: list[Tensors] = []
     answers: list[Tensors] = []
     refused: list[Tensors] = []
-    complaint, held, started = "they took too long", 0, time.monotonic()
+    complaint, held = "they are too large", 0
     for turn in range(SAMPLE_ROWS):
         row = sampler(rng, turn)
         try:
@@ -131,11 +148,11 @@ def _run_alone(
             rows.append(row)
             answers.append(answer)
             held += sum(array.nbytes for array in (*row.values(), *answer.values()))
-        now = time.monotonic()
-        cost = max(now - started, held / _MOST_SAMPLE_BYTES)
+        cost = max((turn + 1) * row_cost, held / _MOST_SAMPLE_BYTES)
         # A big model gets fewer samples, but only once those that it had would be enough.
         enough = (cost > 1 and len(rows) >= 8) or (cost > 3 and len(rows) >= _FEWEST_ROWS)
-        if (enough and not _doubt(answers)) or now > give_up_at or held > 4 * _MOST_SAMPLE_BYTES:
+        hopeless = cost > _HOPELESS_COST and turn >= _FEWEST_ROWS
+        if (enough and not _doubt(answers)) or hopeless or held > 4 * _MOST_SAMPLE_BYTES:
             break
     if len(rows) < _FEWEST_ROWS:
         raise _CannotTell(f"too few sample inputs ran: {complaint}")

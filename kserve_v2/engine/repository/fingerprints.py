@@ -5,20 +5,34 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.repository.finder import Found
 
 
 def fingerprints(found: Found) -> dict[str, int]:
     """By version. Each covers its own folder, and what the versions share."""
-    prints = {}
-    for source in found.sources:
-        if found.place and found.place.is_file():  # Its folder may hold anything.
-            files = [*_stat(found.place), *_stat(found.place.with_name("model.toml"))]
-        else:
-            shared = source.folders[-1] if len(source.folders) > 1 else None
-            files = [file for each in source.folders for file in _walk(each, each == shared)]
-        prints[source.version] = hash(frozenset(files))
-    return prints
+    return {source.version: fingerprint(source, found.place) for source in found.sources}
+
+
+def fingerprint(source: ModelSource, place: Path | None) -> int:
+    if place and place.is_file():  # Its folder may hold anything.
+        files = [*_stat(place), *_stat(place.with_name("model.toml"))]
+        if place.parent in source.folders:
+            files += _modules(place.parent)
+    else:
+        shared = source.folders[-1] if len(source.folders) > 1 else None
+        files = [file for each in source.folders for file in _walk(each, each == shared)]
+    return hash(frozenset(files))
+
+
+def _modules(top: Path) -> Iterator[tuple[str, int, int, int]]:
+    """The Python files of a folder, and of its packages. A folder with none is no package."""
+    for folder, folders, files in os.walk(top):
+        modules = [name for name in files if name.endswith(".py") and name[:-3].isidentifier()]
+        is_package = modules or folder == str(top)
+        folders[:] = [name for name in folders if is_package and name.isidentifier()]
+        for name in modules:
+            yield from _stat(Path(folder, name))
 
 
 def _walk(top: Path, without_versions: bool) -> Iterator[tuple[str, int, int, int]]:

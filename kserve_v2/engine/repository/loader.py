@@ -3,17 +3,22 @@
 import asyncio
 import logging
 from collections.abc import Coroutine, Mapping
+from functools import partial
+from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.options import Options
 from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Catalog, LoadStatus
 from kserve_v2.engine.repository.disk_threads import read_disk
 from kserve_v2.engine.repository.finder import Found
-from kserve_v2.engine.repository.fingerprints import fingerprints
+from kserve_v2.engine.repository.fingerprints import fingerprint, fingerprints
 from kserve_v2.engine.repository.served import ServedModel, start_scheduler
 from kserve_v2.engine.scheduling.cache import ResponseCache
+from kserve_v2.engine.scheduling.ensemble import EnsembleScheduler
+from kserve_v2.engine.scheduling.scheduler import Scheduler
 from kserve_v2.engine.supervision.handle_calls import ServiceCalls
 from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.errors import LoadError, quoted
@@ -23,13 +28,12 @@ T = TypeVar("T")
 
 
 class Loader:
-    def __init__(
-        self, catalog: Catalog, service: ServiceCalls, cache_bytes: int, reloads: bool
-    ) -> None:
+    def __init__(self, catalog: Catalog, service: ServiceCalls, options: Options) -> None:
         self._catalog = catalog
         self._service = service
-        self._cache = ResponseCache(cache_bytes)
-        self._reloads = reloads
+        self._cache = ResponseCache(options.response_cache_bytes)
+        self._reloads = options.model_control_mode != "none"
+        self._retries = options.model_load_retries
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._read_at: dict[str, float] = {}  # of the files in each model's last load
         self._configured: dict[str, Found] = {}  # serving with a config from a load call
@@ -164,13 +168,13 @@ class Loader:
             began, previous = monotonic(), old.get(source.version)
             stats = previous.stats if previous else Stats()
             try:
-                scheduler = await start_scheduler(
-                    source, stats, self._service, self._catalog.member
-                )
+                scheduler = await self._start(source, stats, found.place)
             except LoadError as error:
                 several = len(found.sources) > 1
                 raise LoadError(f"version {source.version}: " * several + str(error)) from None
             model = fresh[source.version] = ServedModel(scheduler, self._cache)
+            if model.pool:
+                model.pool.on_new_files = partial(self._forget_answers, name)
             model.fingerprint = prints.get(source.version, 0)
             model.load_seconds = monotonic() - began
 
@@ -183,6 +187,20 @@ class Loader:
             await asyncio.gather(*(model.scheduler.stop() for model in fresh.values()))
             raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None
         return {source.version: (kept | fresh)[source.version] for source in found.sources}
+
+    async def _start(
+        self, source: ModelSource, stats: Stats, place: Path | None
+    ) -> Scheduler | EnsembleScheduler:
+        files = partial(read_disk, fingerprint, source, place)
+        start = partial(start_scheduler, source, stats, self._service, self._catalog.member, files)
+        for _ in range(self._retries):
+            try:
+                return await start()
+            except LoadError as error:
+                log.warning(
+                    "model %s failed to load, and is tried again: %s", quoted(source.name), error
+                )
+        return await start()
 
     def _swap(self, name: str, new: dict[str, ServedModel]) -> None:
         old = self._catalog.serving.get(name, {})
@@ -201,6 +219,11 @@ class Loader:
                     log.warning("model %s: %s", quoted(name), warning)
         if new != old:
             self._forget_answers_through(name)
+
+    def _forget_answers(self, name: str) -> None:
+        for model in self._catalog.serving.get(name, {}).values():
+            model.forget_answers()
+        self._forget_answers_through(name)
 
     def _forget_answers_through(self, name: str) -> None:
         """An ensemble's cached answers came from the copies of its members at that time."""

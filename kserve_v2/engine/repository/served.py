@@ -1,7 +1,7 @@
 """One loaded copy of one version of a model."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import count
 from time import monotonic
 
@@ -28,7 +28,11 @@ _copies = count()
 
 
 async def start_scheduler(
-    source: ModelSource, stats: Stats, service: ServiceCalls, member: Callable[[Step], Description]
+    source: ModelSource,
+    stats: Stats,
+    service: ServiceCalls,
+    member: Callable[[Step], Description],
+    fingerprint: Callable[[], Awaitable[int]],
 ) -> Scheduler | EnsembleScheduler:
     """Raises LoadError."""
     if isinstance(source.adapter, Ensemble):
@@ -36,7 +40,7 @@ async def start_scheduler(
             return EnsembleScheduler(source, stats, service, member)
         except ServingError as error:
             raise LoadError(str(error)) from None
-    pool = Pool(source, service)
+    pool = Pool(source, service, fingerprint)
     await pool.start()
     return (SequenceScheduler if pool.description.settings.sequences else Scheduler)(pool, stats)
 
@@ -112,12 +116,15 @@ class ServedModel:
         for instance in self.pool.instances if self.pool else ():
             instance.tell(LogSettings(dict(logs.settings)))
 
+    @property
+    def _has_no_worker(self) -> bool:
+        """And none is on its way."""
+        return bool(self.pool and self.pool.failure and not self.pool.can_serve)
+
     async def retire(self, hurry: asyncio.Event) -> None:
         """Answer what has been accepted, however long that takes, and then stop."""
         try:
-            while not (
-                self.scheduler.is_idle or hurry.is_set() or (self.pool and self.pool.failure)
-            ):
+            while not (self.scheduler.is_idle or hurry.is_set() or self._has_no_worker):
                 await asyncio.sleep(0.01)
         finally:
             await self.scheduler.stop()

@@ -5,9 +5,11 @@ import logging
 import os
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
+from kserve_v2.api.settings import Settings
 from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.supervision.channel import WorkerChannel
 from kserve_v2.engine.supervision.handle_calls import HandleCalls, ServiceCalls
@@ -22,6 +24,7 @@ from kserve_v2.ipc.messages import (
     Cancel,
     Credit,
     LoadFailed,
+    LoadTimeout,
     Message,
     Probe,
     ProbeResult,
@@ -50,6 +53,8 @@ class Instance:
         self._name = quoted(source.name)
         self._probe: asyncio.Future[bool] | None = None
         self._loop = asyncio.get_running_loop()
+        self._born = self._loop.time()
+        self._load_timeout_ms = source.settings.get("load_timeout_ms", Settings.load_timeout_ms)
         self._calls: dict[int, RunningCall] = {}
         self._next_ticket = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -79,9 +84,7 @@ class Instance:
     async def load(self) -> None:
         """Wait until the model has loaded. Raises LoadError if it does not."""
         try:
-            await self._work.open(self._sockets[0])
-            await self._control.open(self._sockets[1])
-            await _first_of(self._loaded, self._work.closed, self._host.ended)
+            await self._until_it_has_tried()
             if not self._loaded.done():
                 how = await self._ending()
                 if not self._loaded.done():
@@ -98,6 +101,30 @@ class Instance:
         self._joins = not any(spec.ragged for spec in self.description.signature.inputs)
         self._work.on_message = self._on_replies
         self._accepting = True
+
+    async def _until_it_has_tried(self) -> None:
+        try:
+            async with asyncio.timeout(None) as self._load_timeout:
+                self._limit_load(self._load_timeout_ms)
+                await self._work.open(self._sockets[0])
+                await self._control.open(self._sockets[1])
+                await _first_of(self._loaded, self._work.closed, self._host.ended)
+        except TimeoutError:
+            raise LoadError(
+                f"it did not load within its load_timeout_ms ({self._load_timeout_ms:.0f}); "
+                "find what it waits for, or raise that key in model.toml"
+            ) from None
+
+    def _limit_load(self, milliseconds: float) -> None:
+        with suppress(RuntimeError):  # The load is over.
+            self._load_timeout.reschedule(
+                self._born + milliseconds / 1000 if milliseconds else None
+            )
+            self._load_timeout_ms = milliseconds
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
 
     @property
     def is_free(self) -> bool:
@@ -190,7 +217,9 @@ class Instance:
         return next((task.request for task in tasks if task), None)
 
     def _on_control(self, message: Any, blobs: list[Any]) -> None:
-        if not isinstance(message, ProbeResult):
+        if isinstance(message, LoadTimeout):
+            self._limit_load(message.milliseconds)
+        elif not isinstance(message, ProbeResult):
             self._handle_calls.receive(message, blobs)
         elif self._probe and not self._probe.done():
             self._probe.set_result(message.ready)

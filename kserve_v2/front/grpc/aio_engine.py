@@ -17,6 +17,7 @@ from kserve_v2.front.grpc.engine import (
     Methods,
     Streaming,
     Unary,
+    connection_age,
     details_of,
     request_limit,
 )
@@ -152,9 +153,11 @@ class _Router(grpc.GenericRpcHandler):
 
 
 def _server_options(options: Options) -> list[tuple[str, int]]:
-    age = int((options.max_connection_age_secs or 0) * 1000)
+    age = round((connection_age(options) or 0) * 1000)
+    grace = round((options.grpc_connection_grace_secs or 0) * 1000)
     chosen = {
         **({"grpc.max_connection_age_ms": age} if age else {}),
+        **({"grpc.max_connection_age_grace_ms": grace} if grace else {}),
         "grpc.server_handshake_timeout_ms": int(options.read_timeout_secs * 1000),
         "grpc.max_receive_message_length": request_limit(options),
         "grpc.max_send_message_length": -1,

@@ -10,7 +10,7 @@ import ngh2
 from ngh2 import DataReceived, NGH2Error, RequestReceived, Setting, StreamClosed
 
 from kserve_v2.front.grpc.call import Call
-from kserve_v2.front.grpc.engine import MAX_METADATA_BYTES
+from kserve_v2.front.grpc.engine import MAX_METADATA_BYTES, connection_age
 from kserve_v2.front.grpc.shared import Shared
 
 MAX_CALLS_A_CONNECTION = 1000
@@ -208,7 +208,7 @@ class Connection(asyncio.BufferedProtocol):
     def _look(self) -> None:
         """One timer for the connection's life, and none for each call."""
         now, options = monotonic(), self.shared.options
-        timeout, age = options.read_timeout_secs, options.max_connection_age_secs or math.inf
+        timeout, age = options.read_timeout_secs, connection_age(options) or math.inf
         wait = min(timeout, options.keep_alive_secs or timeout, age) / 4
         self._timer = self.shared.loop.call_later(wait, self._look)
         if self._was_heard or (self.calls and not self._is_full):
@@ -225,3 +225,5 @@ class Connection(asyncio.BufferedProtocol):
                 call.end_if_stalled(now)
         if self._has_greeted and (is_idle or now - self._made > age):
             self.retire()
+        if now - self._made > age + (options.grpc_connection_grace_secs or math.inf):
+            self.drop()

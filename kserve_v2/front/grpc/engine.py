@@ -76,6 +76,10 @@ def request_limit(options: Options) -> int:
     return options.max_grpc_request_bytes or options.max_request_bytes
 
 
+def connection_age(options: Options) -> float | None:
+    return options.max_grpc_connection_age_secs or options.max_connection_age_secs
+
+
 def details_of(error: ServingError, rpc: Rpc) -> str:
     """It also logs the failure, and puts its id in the call's metadata."""
     id, message = report_failure(error, rpc.headers, rpc.request_id)

@@ -1,4 +1,5 @@
 import io
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -43,6 +44,20 @@ class Nested(nn.Module):
 class FromTuple(nn.Module):
     def forward(self, both):
         return both[0] + both[1]
+
+
+class Stepped(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 3, num_layers=2, batch_first=True)
+
+    def forward(self, x, state: tuple[torch.Tensor, torch.Tensor] | None = None):
+        return self.lstm(x, state)
+
+
+class Shrink(nn.Module):
+    def forward(self, x):
+        return torch.ops.torchvision.halve(x)
 
 
 class Repeat(nn.Module):
@@ -184,8 +199,57 @@ def test_traced_tokens_may_have_any_length(tmp_path):
 
 
 def test_an_argument_that_no_tensor_can_carry_is_named(tmp_path):
-    with pytest.raises(LoadError, match='argument "both" is a Tuple'):
-        loaded(save(torch.jit.trace(FromTuple(), (EXAMPLE * 2,)), tmp_path))
+    with pytest.raises(LoadError, match='argument "both" is a List'):
+        loaded(save(torch.jit.trace(FromTuple(), (list(EXAMPLE * 2),)), tmp_path))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("how", ["trace", "script"])
+def test_a_tuple_argument_is_an_input_for_each_tensor(tmp_path, how):
+    torch.manual_seed(0)
+    lstm, x, state = Stepped().eval(), torch.randn(5, 6, 4), tuple(torch.randn(2, 2, 5, 3))
+    script = torch.jit.trace(lstm, (x, state)) if how == "trace" else torch.jit.script(lstm)
+    model = loaded(save(script, tmp_path))
+    assert [spec.name for spec in model.inputs] == ["x", "state_0", "state_1"]
+    assert model.max_batch_size == 0
+    inputs = {"state_1": state[1].numpy(), "x": x.numpy(), "state_0": state[0].numpy()}
+    answer, (y, (h, c)) = model.run(inputs), lstm(x, state)
+    for name, wanted in {"output_0": y, "output_1_0": h, "output_1_1": c}.items():
+        np.testing.assert_allclose(answer[name], wanted.detach().numpy(), atol=1e-6)
+    with pytest.raises(InvalidRequest, match=r'"state_1".*missing'):
+        model.run({"x": inputs["x"], "state_0": inputs["state_0"]})
+
+
+# It registers an operator on import, as the real package does.
+TORCHVISION = """
+import torch
+library = torch.library.Library("torchvision", "FRAGMENT")
+library.define("halve(Tensor x) -> Tensor")
+library.impl("halve", lambda x: x / 2, "CompositeExplicitAutograd")
+"""
+
+
+@pytest.mark.parametrize("how", ["script", "export"])
+def test_the_package_of_a_models_operators_is_imported(tmp_path, monkeypatch, how):
+    exec(TORCHVISION, made := {})
+    try:
+        is_script = how == "script"
+        file = (
+            save(torch.jit.script(Shrink()), tmp_path) if is_script else export(Shrink(), tmp_path)
+        )
+    finally:
+        made["library"]._destroy()
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    with pytest.raises(LoadError, match="pip install the torchvision"):
+        loaded(file)
+    del sys.modules["torchvision"]
+    (tmp_path / "torchvision.py").write_text(TORCHVISION)
+    monkeypatch.syspath_prepend(tmp_path)
+    model = loaded(file)
+    try:
+        np.testing.assert_array_equal(model.run({"x": X})["output"], X / 2)
+    finally:
+        sys.modules["torchvision"].library._destroy()
 
 
 def test_bfloat16_goes_in_and_out(tmp_path):

@@ -86,10 +86,12 @@ class MLflowModel(Model):
             return Verdict(0, "its params may change how it treats rows")
         is_free = any(-1 in spec.shape[1:] for spec in self.inputs)
         limit = MOST_ROWS_OF_FREE_SIZE if is_free else MOST_ROWS
-        verdict = judge(self.run, self._inputs.samplers(with_optional=True), limit)
+        verdict = judge(self.run, self._inputs.samplers(with_optional=True), limit, self.path)
         if verdict.limit and any(spec.optional for spec in self.inputs):
             # A model may fill an absent column from the rest of the batch.
-            return judge(self.run, self._inputs.samplers(with_optional=False), verdict.limit)
+            return judge(
+                self.run, self._inputs.samplers(with_optional=False), verdict.limit, self.path
+            )
         return verdict
 
 

@@ -126,8 +126,8 @@ class OnnxModel(Model):
             return Verdict(0, "dynamic quantisation makes each row depend on the others")
         candidates = samplers(inputs, self._graph, self.run)
         if any(-1 in spec.shape[1:] for spec in inputs):
-            return judge(self.run, candidates, MOST_ROWS_OF_FREE_SIZE)
-        return judge(self.run, candidates)
+            return judge(self.run, candidates, MOST_ROWS_OF_FREE_SIZE, self.file)
+        return judge(self.run, candidates, model=self.file)
 
     def _open_session(self) -> Any:
         runtime = self._runtime

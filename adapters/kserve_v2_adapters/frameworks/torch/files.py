@@ -1,5 +1,7 @@
 """Opens a saved PyTorch program, whatever its file's ending."""
 
+import importlib
+import re
 import zipfile
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from kserve_v2_adapters.frameworks.torch.export import ExportedProgram
 from kserve_v2_adapters.frameworks.torch.program import Program
 from kserve_v2_adapters.frameworks.torch.script import ScriptProgram
 
+_GRAPH = re.compile(r"/code/.*\.py$|/models/.*\.json$")
+_OPERATOR = re.compile(rb"\bops\.(torchvision|torchaudio)\.")
 _SAVE_IT = (
     'save the program with torch.export.save(torch.export.export(model, example), "model.pt2") '
     'or torch.jit.script(model).save("model.pt"), or load the file from a model.py'
@@ -28,6 +32,7 @@ def read_program(file: Path) -> Program:
         raise _only_pickled(file)
     if any(entry.startswith("data/aotinductor/") for entry in entries):
         raise LoadError(f"{file.name} was compiled by AOTInductor, which is not served; {_SAVE_IT}")
+    _import_operators(file)
     try:
         if is_script:
             is_traced = any(entry.startswith("traced_inputs/") for entry in entries)
@@ -41,6 +46,21 @@ def read_program(file: Path) -> Program:
             "the same or an older PyTorch saved it, on the CPU; if it needs operators or classes "
             "of another package, import that and load the file in a model.py"
         ) from None
+
+
+def _import_operators(file: Path) -> None:
+    """Importing such a package registers its operators, which Triton has built in."""
+    with zipfile.ZipFile(file) as archive:
+        graphs = (archive.read(name) for name in archive.namelist() if _GRAPH.search(name))
+        packages = {each.decode() for graph in graphs for each in _OPERATOR.findall(graph)}
+    for package in sorted(packages):
+        try:
+            importlib.import_module(package)
+        except (ImportError, RuntimeError, OSError) as error:
+            raise LoadError(
+                f"{file.name} uses operators of {package}, which cannot be imported "
+                f"({summary(error)}); pip install the {package} that goes with your torch"
+            ) from None
 
 
 def _entries(file: Path) -> set[str]:

@@ -170,7 +170,10 @@ class TorchModel(Model):
         has_free_sizes = any(map(_has_free_size, self.inputs))
         most_rows = MOST_ROWS_OF_FREE_SIZE if has_free_sizes else MOST_ROWS
         return judge(
-            self.run, self._samplers(), min(most_rows, self.program.most_rows or most_rows)
+            self.run,
+            self._samplers(),
+            min(most_rows, self.program.most_rows or most_rows),
+            self.file,
         )
 
 

@@ -1,6 +1,7 @@
 """A TorchScript module, scripted or traced."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,11 +32,17 @@ class ScriptProgram(Program):
         operators = str(self.module.inlined_graph)
         self.quantises_dynamically = bool(_DYNAMIC_QUANTISATION.search(operators))
         self._types: dict[str, str] = {}
+        self._tuples: dict[str, tuple[Any, list[str]]] = {}  # the type, and the inputs that fill it
         self._nullable: set[str] = set()  # may be None, but have no default
         self.arguments: list[TensorSpec] = []
         parameters = self.module.forward.schema.arguments[1:]
         for parameter, value in zip(parameters, list(self.module.graph.inputs())[1:], strict=True):
             self._add(parameter, value.type())
+        names = [spec.name for spec in self.arguments]
+        for name in (name for name in names if names.count(name) > 1):
+            raise LoadError(
+                f"an argument of forward and a part of a tuple are both {quoted(name)}; rename one"
+            )
         returned = self.module.forward.schema.returns[0].type
         parts = returned.elements() if returned.kind() == "TupleType" else [returned]
         if all(part.annotation_str in (_TENSOR, _TEXTS) for part in parts):
@@ -52,6 +59,10 @@ class ScriptProgram(Program):
             self.takes_dict = True
         elif written == _TENSOR:
             self.arguments.append(self._tensor_spec(name, recorded, optional))
+        elif _is_tuple(kind):
+            parts = list(_tensors_in(name, kind, recorded))
+            self._tuples[name] = kind, [part for part, _ in parts]
+            self.arguments += [self._tensor_spec(*part, optional) for part in parts]
         elif written in (_TEXT, _TEXTS):
             shape = [1 if written == _TEXT else -1]
             self.arguments.append(AnyShapeSpec(name, Datatype.BYTES, shape, optional=optional))
@@ -62,7 +73,7 @@ class ScriptProgram(Program):
         else:
             raise LoadError(
                 f"forward's argument {quoted(name)} is a {written}, which the protocol cannot "
-                f"carry; take tensors, numbers, {_TEXTS} or one {_DICT}"
+                f"carry; take tensors, tuples of them, numbers, {_TEXTS} or one {_DICT}"
             )
         self._types[name] = written
 
@@ -78,7 +89,10 @@ class ScriptProgram(Program):
         named = {spec.name for spec in self.arguments}
         others = {name: array for name, array in inputs.items() if name not in named}
         for name in () if self.takes_dict else others:
-            raise bad_input(name, f"no such input; the model takes {listed(self._types)}")
+            raise bad_input(
+                name,
+                f"no such input; the model takes {listed(spec.name for spec in self.arguments)}",
+            )
         for spec in self.arguments:
             if not spec.optional and spec.name not in inputs:
                 raise bad_input(spec.name, "it is missing; send it")
@@ -86,6 +100,14 @@ class ScriptProgram(Program):
         for name, written in self._types.items():
             if written == _DICT:
                 values[name] = {key: to_tensor(key, array) for key, array in others.items()}
+            elif name in self._tuples:
+                kind, parts = self._tuples[name]
+                if any(part in inputs for part in parts):
+                    for part in (part for part in parts if part not in inputs):
+                        raise bad_input(
+                            part, f"it is missing; send all of {listed(parts)}, or none"
+                        )
+                    values[name] = _nested(kind, (to_tensor(part, inputs[part]) for part in parts))
             elif name in inputs:
                 values[name] = _convert(name, inputs[name], written)
         return self.module(**values)
@@ -98,6 +120,29 @@ def _load(file: Path, is_traced: bool) -> Any:
         with suppress(RuntimeError):  # Shapes cannot be restored for some kinds of argument.
             return torch.jit.load(str(file), map_location="cpu", _restore_shapes=True)
     return torch.jit.load(str(file), map_location="cpu")
+
+
+def _is_tuple(kind: Any) -> bool:
+    """Of tensors, or of such tuples."""
+    return kind.kind() == "TupleType" and all(
+        part.annotation_str == _TENSOR or _is_tuple(part) for part in kind.elements()
+    )
+
+
+def _tensors_in(name: str, kind: Any, recorded: Any) -> Iterator[tuple[str, Any]]:
+    """A tuple's tensors are the inputs `<name>_0`, `<name>_1` and so on."""
+    if kind.kind() != "TupleType":
+        yield name, recorded
+        return
+    known = recorded if recorded.kind() == "TupleType" else kind
+    for index, parts in enumerate(zip(kind.elements(), known.elements(), strict=True)):
+        yield from _tensors_in(f"{name}_{index}", *parts)
+
+
+def _nested(kind: Any, tensors: Iterator[Any]) -> Any:
+    if kind.kind() != "TupleType":
+        return next(tensors)
+    return tuple([_nested(part, tensors) for part in kind.elements()])
 
 
 def _convert(name: str, array: Any, written: str) -> Any:

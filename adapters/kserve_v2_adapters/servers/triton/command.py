@@ -20,9 +20,9 @@ _IGNORED = """
     grpc-http2-min-recv-ping-interval-without-data grpc-infer-allocation-pool-size
     grpc-infer-response-compression-level grpc-infer-thread-count
     grpc-keepalive-permit-without-calls grpc-keepalive-time grpc-keepalive-timeout
-    grpc-max-connection-age grpc-max-connection-age-grace grpc-max-response-pool-size host-policy
+    grpc-max-response-pool-size host-policy
     http-thread-count metrics-config metrics-interval-ms min-supported-compute-capability
-    model-load-gpu-limit model-load-retry-count model-load-thread-count
+    model-load-gpu-limit model-load-thread-count
     pinned-memory-pool-byte-size rate-limit rate-limit-resource repoagent-directory
     reuse-grpc-port reuse-http-port sagemaker-port sagemaker-safe-port-range sagemaker-thread-count
     trace-config trace-count trace-file trace-level trace-log-frequency trace-rate
@@ -73,6 +73,9 @@ def main(arguments: Sequence[str], **options: Any) -> int:
         repository_poll_secs=given.repository_poll_secs or float("inf"),
         response_cache_bytes=_cache_bytes(given.cache_config, given.response_cache_byte_size),
         server_name=given.id,
+        model_load_retries=given.model_load_retry_count,
+        max_grpc_connection_age_secs=given.grpc_max_connection_age / 1000,
+        grpc_connection_grace_secs=given.grpc_max_connection_age_grace / 1000,
         **options,
         **{key: getattr(given, key) for key in same + same_too},
         **operations_options(given) | _grpc_tls(given),
@@ -98,6 +101,9 @@ def _parser() -> argparse.ArgumentParser:
     add("model-control-mode", str.lower, "none", choices=("none", "explicit", "poll"))
     add("load-model", str, [], "repeatable; * for all", action="append")
     add("repository-poll-secs", count, 15)
+    add("model-load-retry-count", count, 0, "how often a failed load is tried again")
+    add("grpc-max-connection-age", count, 0, "milliseconds; 0 is no limit")
+    add("grpc-max-connection-age-grace", count, 0, "milliseconds; 0 is no limit")
     add("model-config-name", str, "", "prefer configs/NAME.pbtxt")
     add("strict-model-config", boolean, False)
     parser.add_argument("--disable-auto-complete-config", action="store_true")

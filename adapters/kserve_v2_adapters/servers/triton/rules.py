@@ -3,6 +3,7 @@
 import math
 
 from kserve_v2 import LoadError
+from kserve_v2_adapters.servers.triton.backends import BACKENDS
 from kserve_v2_adapters.servers.triton.config_file import Config, is_decoupled
 
 _REFUSED = {
@@ -18,7 +19,7 @@ def check_supported(config: Config) -> list[str]:
     for field, alternative in _REFUSED.items():
         if any(config.get(field, {}).values()):
             raise LoadError(f"{field} is not supported; {alternative}")
-    if config["runtime"].endswith(".py"):
+    if config["runtime"] not in ("", *(f"libtriton_{name}.so" for name in BACKENDS)):
         raise LoadError(f'runtime {config["runtime"]!r} is not supported; use backend: "python"')
     for entry in config["input"] + config["output"]:
         if entry["is_shape_tensor"] or entry["is_non_linear_format_io"]:
@@ -46,6 +47,10 @@ def check_complete(config: Config) -> None:
     most = config["max_batch_size"]
     if most < 0:
         raise LoadError(f"max_batch_size is {most}; use 0 for no batch dimension")
+    if config["cc_model_filenames"] and any(each["gpus"] for each in config["instance_group"]):
+        raise LoadError(
+            "cc_model_filenames is not supported on a GPU; name the file in default_model_filename"
+        )
     for side in ("input", "output"):
         names = [entry["name"] for entry in config[side]]
         for entry in config[side]:

@@ -108,6 +108,7 @@ def test_scheduling_becomes_our_own_settings(tmp_path):
         ('backend: "vllm"', "vllm.*Python model"),
         (PYTHON + "instance_group [{kind: KIND_GPU gpus: [63]}]", "KIND_CPU"),
         (PYTHON + 'model_repository_agents {agents [{name: "checksum"}]}', "agents"),
+        (PYTHON + 'runtime: "libtriton_mine.so"', "runtime"),
         (PYTHON + 'default_model_filename: "../../x.py"', "leads out"),
         (PYTHON + "version_policy {specific {versions: [5]}}", "chooses none"),
         ('platform: "ensemble"' + TENSORS, "at least one step"),

@@ -232,6 +232,18 @@ def test_torch_places_state_by_its_index(pair):
     np.testing.assert_array_equal(answer["NEW__0"], X[1:2] + X[:1])
 
 
+def test_torch_fills_a_tuple_from_inputs_in_order(tmp_path):
+    class FromTuple(torch.nn.Module):
+        def forward(self, x, both):
+            return x + both[0] - both[1]
+
+    ones = torch.ones(2, 4)
+    torch.jit.trace(FromTuple(), (ones, (ones, ones))).save(tmp_path / "model.pt")
+    engine = TorchScriptEngine(tmp_path / "model.pt", pair_config("C__2 A__0 B__1", "y"), True)
+    answer = engine.run({"A__0": X[:1], "B__1": X[1:2], "C__2": X[2:3]}, ["y"])
+    np.testing.assert_array_equal(answer["y"], X[:1] + X[1:2] - X[2:3])
+
+
 def test_torch_takes_and_returns_dicts(tmp_path):
     given = pair_config("b a", "difference sum")
     engine = TorchScriptEngine(scripted(tmp_path, FromDict()), given, True)

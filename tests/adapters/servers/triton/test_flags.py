@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
+from adapters.servers.triton.servers import stream
 from harness import FREE_PORTS, ROOT, launch, run, tensor
 from kserve_v2_adapters.servers.triton import command
 
@@ -22,9 +23,14 @@ def add_model(repository, name, more=""):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    first = add_model(tmp_path_factory.mktemp("first"), "params")
-    second = add_model(tmp_path_factory.mktemp("second"), "add_sub", "response_cache {enable: 1}")
+def repositories(tmp_path_factory):
+    return tmp_path_factory.mktemp("first"), tmp_path_factory.mktemp("second")
+
+
+@pytest.fixture(scope="module")
+def server(repositories):
+    first = add_model(repositories[0], "params")
+    second = add_model(repositories[1], "add_sub", "response_cache {enable: 1}")
     for repository in (first, second):
         add_model(repository, "spare")
     flags = f"""
@@ -33,6 +39,7 @@ def server(tmp_path_factory):
         --http-header-forward-pattern ^x-h --grpc-header-forward-pattern=^X-G
         --http-thread-count=4 --pinned-memory-pool-byte-size 1 --strict-model-config=false
         --backend-config=python,shm-default-byte-size=1 --http-max-input-size 4096
+        --model-load-retry-count=2
     """
     with tritonserver(*flags.split()) as running:
         yield running
@@ -91,6 +98,25 @@ def test_a_cached_answer_is_whole_whatever_was_done_to_the_first(server):
     counts = [stats["inference_stats"][key]["count"] for key in ("cache_hit", "cache_miss")]
     assert (counts, stats["execution_count"]) == ([1, 1], 1)
     assert server.metric("nv_cache_num_hits_per_model_total", model="add_sub") == 1
+
+
+def test_a_failed_load_is_tried_again_so_many_times(server, repositories, tmp_path):
+    folder = shutil.copytree(MODELS / "params", repositories[0] / "flaky")
+    config = folder / "config.pbtxt"
+    config.write_text(config.read_text().replace('"params"', '"flaky"'))
+    tries = tmp_path / "tries"
+    with (folder / "1/model.py").open("a") as code:
+        code.write(f"\nwith open({str(tries)!r}, 'a') as f: f.write('.'); assert f.tell() > 4\n")
+    statuses = [server.request("POST", "/v2/repository/models/flaky/load").status for _ in "ab"]
+    assert (statuses, tries.read_text()) == ([400, 200], "." * 5)
+    server.request("POST", "/v2/repository/models/flaky/unload")
+
+
+def test_an_old_grpc_connection_is_closed_even_with_a_stream_open(tmp_path):
+    flags = "--grpc-max-connection-age=200", "--grpc-max-connection-age-grace=200"
+    with tritonserver(f"--model-store={tmp_path}", *flags) as server, stream(server) as opened:
+        assert "error" in opened.read()[0]
+        assert "no effect" not in server.log
 
 
 def test_doors_can_stay_shut_and_the_cache_needs_its_flag(tmp_path):

@@ -311,3 +311,31 @@ def test_gathered_streams_overlap_and_a_late_exception_is_logged(ours, repositor
     assert streamed(ours, "gathering", ints("N", [0])) == [{"I": [0]}] * 2
     wait_for(lambda: "ValueError: too late" in ours.log, "the log line")
     control(ours, "unload", "gathering")
+
+
+FORKING = """
+import multiprocessing
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+def echoed(n):
+    inputs = [pb_utils.Tensor("INT32", np.full((100, 100), n, "i4"))]
+    response = pb_utils.InferenceRequest("", 0, inputs, ["INT32_OUT"], "echo").exec()
+    return response.output_tensors()[0].as_numpy().sum()
+
+class TritonPythonModel:
+    def execute(self, requests):
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            sums = [echoed(1), *pool.map(echoed, range(2, 6), 1), echoed(6)]
+        return [pb_utils.InferenceResponse([pb_utils.Tensor("Y", np.array(sums, "i4"))])]
+"""
+
+
+def test_forked_children_call_other_models(ours, repository):
+    (add_model(repository, "forking", like="twice_whole") / "1/model.py").write_text(FORKING)
+    assert control(ours, "load", "forking").status == 200
+    for _ in range(2):
+        assert ours.infer("forking", ints("X", [0]))["Y"].tolist() == [
+            n * 10_000 for n in range(1, 7)
+        ]
+    control(ours, "unload", "forking")

@@ -115,5 +115,7 @@ def test_one_bad_request_does_not_fail_its_batch(server):
 def test_torchscript_and_fil_answer_as_their_libraries_do(server, trees):
     rows = ROWS[:8]
     assert (server.infer("script", {"INPUT__0": rows})["OUTPUT__0"] == np.maximum(rows, 0)).all()
+    for path in ("", "/config"):
+        assert server.get(f"/v2/models/script{path}").json["platform"] == "pytorch_libtorch"
     scores = server.infer("forest", {"input__0": rows})["output__0"]
     np.testing.assert_allclose(scores, trees.predict_proba(rows), rtol=1e-6)
