@@ -28,9 +28,10 @@ from kserve_v2.observability.tracing import TracedRequest, start_tracing
 from kserve_v2.protocol.dialect import Dialect, phrased
 from kserve_v2.protocol.errors import ServingError, Unavailable, Unsupported, of_kind, quoted
 from kserve_v2.protocol.messages import Handle, InferRequest, Listener, Parameters
+from kserve_v2.protocol.parameters import take_declared
 from kserve_v2.protocol.schedule import UNSCHEDULED
 from kserve_v2.protocol.specs import TensorSpec
-from kserve_v2.protocol.target import Caller
+from kserve_v2.protocol.target import Caller, Target
 from kserve_v2.protocol.version import __version__
 
 _EXTENSIONS = (
@@ -168,7 +169,7 @@ class Service:
             if self.access:
                 request.headers = self.access.without_keys(request.headers)
             if self._forwarded:
-                self._forward_headers(request, caller.transport)
+                self._forward_headers(request, caller.transport, target)
             if traced:
                 traced.handle = model.submit(request, listener)
                 return traced
@@ -202,7 +203,7 @@ class Service:
         }
         return OutputFinisher(listener, model.description, plan.classes, spans)
 
-    def _forward_headers(self, request: InferRequest, transport: str) -> None:
+    def _forward_headers(self, request: InferRequest, transport: str, target: Target) -> None:
         if pattern := self._forwarded.get(transport):
             spelled = {value.lower(): value for name, value in request.headers if name == SPELLING}
             request.headers = [each for each in request.headers if each[0] != SPELLING]
@@ -210,6 +211,7 @@ class Service:
             for raw_name, value in request.headers:
                 if pattern.search(name := spelled.get(raw_name, raw_name).decode("latin-1")):
                     parameters[name] = value.decode(errors="replace")
+            parameters |= take_declared(target.signature.parameters, parameters)
             request.form = replace(request.form, parameters=parameters)
 
 

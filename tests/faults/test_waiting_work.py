@@ -140,3 +140,16 @@ def test_a_body_that_runs_out_of_memory_gives_its_room_back(server, monkeypatch)
         patch.setattr(uploads, "io", SimpleNamespace(BytesIO=Full))
         assert server.request("POST", "/v2/models/m/infer", body).status == 500
     assert server.request("POST", "/v2/models/m/infer", body).data == {"y": [3]}
+
+
+def test_pipelined_bodies_wait_in_the_socket_and_not_in_the_room_for_uploads(server, tmp_path):
+    path, gate = "/v2/models/m/infer", tmp_path / "gate"
+    large = post(json.dumps(v2("abc")).ljust(3 * MIB).encode(), path=path)
+    with Wire(server) as wire, ThreadPoolExecutor(1) as thread:
+        thread.submit(
+            wire.send, post(json.dumps(v2("", gate=str(gate))).encode(), path=path) + large * 6
+        )
+        wait_for(gate.with_suffix(".reached").exists)
+        assert server.request("POST", "/nowhere", " " * 7 * MIB).status == 404
+        gate.touch()
+        assert [wire.reply().data["y"] for _ in range(7)] == [[0]] + [[3]] * 6

@@ -5,12 +5,14 @@ import json
 import ssl
 
 import grpc
+import numpy as np
+import psutil
 import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
-from harness import FREE_PORTS, launch, run, serve, tensor
-from kserve_v2 import LoadError, Server
+from harness import FREE_PORTS, launch, run, serve, tensor, wait_for
+from kserve_v2 import LoadError, Model, Server
 from operated import call, message, write_witness
 
 
@@ -129,3 +131,23 @@ def test_bad_files_stop_the_start(files, certificate, key, authority, words):
     server = Server(files / "models", http_port=0, grpc_port=0, **paths)
     with pytest.raises(LoadError, match=words), server:
         pass
+
+
+def test_a_large_reply_arrives_over_tls_and_one_that_is_never_read_is_dropped(files):
+    class Large(Model):
+        def predict(self, inputs, context):
+            return {"y": np.zeros(30 << 20, np.uint8)}
+
+    options = {"tls_cert": files / "server.crt", "tls_key": files / "server.key"}
+    context = ssl.create_default_context(cafile=files / "ca")
+    body = json.dumps({"inputs": [], "parameters": {"binary_data_output": True}})
+    with Server(
+        {"m": Large()}, http_port=0, grpc_port=None, read_timeout_secs=2, **options
+    ) as server:
+        caller = http.client.HTTPSConnection("127.0.0.1", server.http_port, context=context)
+        caller.request("POST", "/v2/models/m/infer", body)
+        assert len(caller.getresponse().read()) > 30 << 20
+        caller.request("POST", "/v2/models/m/infer", body)
+        ours, process = caller.sock.getsockname(), psutil.Process()
+        wait_for(lambda: ours not in [c.raddr for c in process.net_connections()], "the drop", 30)
+        caller.close()

@@ -177,7 +177,8 @@ class HttpCall:
         lines = _with_timing(lines, response)
         accepted = self.header.get(b"accept-encoding")
         if accepted and self._site.service.options.compress_replies:
-            lines, body = compressed(lines, body, accepted)
+            has_body = self.method != b"HEAD" and status not in (204, 304)
+            lines, body = compressed(lines, body, accepted) if has_body else (lines, body)
         held = 0 if type(body) is bytes else bytes_held(response.outputs or {})
         return self._reply(status, lines, body, held)
 

@@ -60,9 +60,9 @@ class Writer:
         if not self._transport.get_extra_info("ssl_object"):
             return self._transport.writelines(pieces)
         # TLS would pass one large write on whole, and then report nothing as unsent.
-        for view in map(memoryview, pieces):
-            for start in range(0, len(view), _TLS_SLICE):
-                self._transport.write(view[start : start + _TLS_SLICE])
+        for piece in pieces:
+            for start in range(0, len(piece), _TLS_SLICE):
+                self._transport.write(memoryview(piece)[start : start + _TLS_SLICE])
         return None
 
     def write(self, data: bytes) -> None:

@@ -206,3 +206,30 @@ def test_a_connection_that_sends_nothing_is_closed():
         Wire(server) as wire,
     ):
         assert wire.is_closed()
+
+
+def test_a_models_own_head_route_sends_no_body_even_to_a_caller_who_takes_gzip():
+    class Files(Model):
+        http_routes = [("HEAD", "/file")]
+
+        def execute(self, requests):
+            requests[0].send({"body": [bytes(200_000)]})
+
+    with Server({"m": Files()}, http_port=0, grpc_port=None) as server, Wire(server) as wire:
+        wire.send(head("Accept-Encoding: gzip", "Connection: close", method="HEAD", path="/file"))
+        reply = wire.reply()
+    assert (reply.headers["content-length"], reply.body) == ("200000", b"")
+
+
+def test_a_forwarded_header_gets_the_type_of_its_declared_parameter():
+    class Flag(Model):
+        request_parameters = {"strict": True}
+
+        def predict(self, inputs, context):
+            return {"y": [context.parameters["strict"]]}
+
+    with Server(
+        {"echo": Flag()}, http_port=0, grpc_port=None, http_header_pattern="strict"
+    ) as server:
+        assert ask(server, post(infer_body(), "strict: false")).data == {"y": [False]}
+        assert ask(server, post(infer_body(), "strict: banana")).status == 400
