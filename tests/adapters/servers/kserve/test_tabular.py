@@ -33,6 +33,14 @@ LIGHTGBM = lightgbm.train(
     lightgbm.Dataset(FRAME, Y),
     5,
 )
+# KServe's LightGBM server makes a DataFrame of each, in which an absent feature is missing.
+TABLES_WITH_GAPS = [
+    [{"c": [1.4, 5.1]}],
+    [{"d": {"0": 1.8}, "a": {"0": 6.3}}] * 2,
+    [{"a": [5.1], "c": [1.4]}, {"b": [3.0, 2.5], "d": [2.1, 1.2]}],
+    [[{"a": 5.1}, {"b": 3.5}, {"c": 5.4}, {"d": 2.2}]] * 2,
+    [[{"c": 4.5, "d": 1.5, "customer": "Ada"}, {"c": 6, "a": None}]],
+]
 AS_FRAME = {"content_type": "pd"}
 
 
@@ -150,3 +158,7 @@ def test_lightgbm_gives_probabilities_and_picks_its_columns_by_name(image):
         assert only_output(reply) == ("output-0", "FP64", [3, 3], expected.ravel().tolist())
         frame = pd.DataFrame(ROWS, columns=list("abcd")).to_dict()
         assert predictions(server, "iris", inputs=[frame]) == expected.tolist()
+        for tables in TABLES_WITH_GAPS:
+            whole = pd.concat([pd.DataFrame(each, columns=list("abcd")) for each in tables])
+            wanted = LIGHTGBM.predict(whole.astype(float)).tolist()
+            assert predictions(server, "iris", inputs=tables) == wanted, tables
