@@ -27,6 +27,7 @@ class Model:
     max_batch_size: int = 0  # rows; 0 is never merged and never split
     check_inputs: bool = True
     check_outputs: bool = True
+    takes_table: bool = False  # its inputs are a table's columns, which may have missing values
     streaming: bool = False  # needs setting only if `execute` is overridden
     streams_on_request: bool = False  # `execute` streams only where `request.streaming` is true
     mix_parameters: bool = False  # `execute` takes requests whose parameters differ

@@ -1,13 +1,16 @@
-"""`kserve-v2 check`: loads every model, with no port open, and gives a verdict on each."""
+"""`kserve-v2 check`: loads and calls every model, with no port open, and judges each."""
 
 import asyncio
+from collections import Counter
 from pathlib import Path
 
 from kserve_v2.api.source import Layout
 from kserve_v2.cli import banner
+from kserve_v2.cli.trial_call import trial_call
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.repository.finder import Finder, Found
 from kserve_v2.engine.repository.first_scan import find_models, first_scan
+from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.service import Service
 
 
@@ -24,21 +27,37 @@ async def check(path: str | Path, layout: Layout | None) -> tuple[str, bool]:
 
 async def _report(finder: Finder, models: dict[str, Found], options: Options) -> tuple[str, bool]:
     service = Service(options, finder)
-    catalog, lines = service.catalog, []
+    catalog, lines, verdicts = service.catalog, [], Counter[str]()
     try:
         await service.control.start(service.control.plan_start(models), models)
         for name in sorted(models):
             for model in catalog.serving.get(name, {}).values():
-                lines.append(f"served      {banner.summary(model)}")
+                verdict, cause = await _verdict(service, model)
+                verdicts[verdict] += 1
+                lines.append(f"{verdict:12}{banner.summary(model)}")
+                lines += [f"  because   {cause}"] * bool(cause)
                 lines += [f"  ignored   {note}" for note in model.notes]
                 lines += [f"  differs   {each}" for each in model.description.warnings]
             if status := catalog.absent.get(name):
+                verdicts["cannot run"] += 1
                 lines += [f"cannot run  {name}", f"  because   {status.reason}"]
     finally:
         await service.loader.stop()
     lines += [f"skipped     {folder}: it holds no model" for folder in finder.skipped]
     differing = {model.name for model in catalog if model.description.warnings}
-    lines.append(f"{len(catalog.serving)} served, {len(catalog.absent)} cannot run")
+    lines.append(f"{verdicts['served']} served, {verdicts['cannot run']} cannot run")
+    lines[-1] += f", {verdicts['untested']} untested" if verdicts["untested"] else ""
     lines[-1] += f", {len(differing)} would answer differently" if differing else ""
-    passed = bool(models) and not catalog.absent and not differing
+    passed = bool(models) and not verdicts["cannot run"] and not differing
     return "\n".join(map(banner.printable, lines)), passed
+
+
+async def _verdict(service: Service, model: ServedModel) -> tuple[str, str]:
+    if (error := await trial_call(service, model)) is None:
+        return "served", ""
+    if model.description.example:
+        return "cannot run", f"a call with its example failed: {error}"
+    # A model may rightly refuse made-up values, and one with no specs cannot even be sent any.
+    is_fair = model.signature.inputs and not model.description.reads_predictions
+    verdict = "cannot run" if is_fair and error.status >= 500 else "untested"
+    return verdict, f"it has no example, and a call with made-up inputs failed: {error}"

@@ -9,6 +9,7 @@ from kserve_v2.protocol.messages import Form, Parameters
 from kserve_v2.protocol.parameters import take_declared
 from kserve_v2.protocol.schedule import UNSCHEDULED, Schedule, take_schedule
 from kserve_v2.protocol.target import Target
+from kserve_v2.protocol.tensors import bad_input
 
 
 @dataclass(slots=True)
@@ -21,6 +22,7 @@ class Plan:
     classes: dict[str, int]  # how many to give, by output
     input_regions: dict[str, Parameters]  # the parameters that say where in shared memory
     output_regions: dict[str, Parameters]
+    null_values: dict[str, bytes]  # the text that stands for a missing value, by input
     reorders: bool  # whether the inputs came in another order than the specs'
     is_plain: bool  # whether it asks for none of these
 
@@ -35,12 +37,34 @@ def make_plan(target: Target, given: Form, checked: bool) -> Plan:
     of_outputs = {name: dict(each) for name, each in given.output_parameters.items()}
     classes = {name: n for name, each in of_outputs.items() if (n := take_count(name, each))}
     input_regions, output_regions = take_regions(of_inputs), take_regions(of_outputs)
+    nulls = _take_null_values(given, of_inputs) if target.takes_nulls else {}
     form = Form(given.inputs, parameters, given.outputs, _filled(of_inputs), _filled(of_outputs))
     if checked:
         form = check_form(target.signature, form)
     reorders = form.inputs != given.inputs
     asks = schedule is not UNSCHEDULED or classes or input_regions or output_regions or reorders
-    return Plan(target, form, schedule, classes, input_regions, output_regions, reorders, not asks)
+    return Plan(
+        target,
+        form,
+        schedule,
+        classes,
+        input_regions,
+        output_regions,
+        nulls,
+        reorders,
+        not (asks or nulls),
+    )
+
+
+def _take_null_values(form: Form, of_inputs: dict[str, Parameters]) -> dict[str, bytes]:
+    texts = {}
+    for name, dtype, _ in form.inputs:
+        if (text := of_inputs.get(name, {}).pop("null_value", None)) is not None:
+            if type(text) is not str or not dtype.hasobject:
+                fault = '"null_value" must be text, on a BYTES input; send a missing number as NaN'
+                raise bad_input(name, fault)
+            texts[name] = text.encode()
+    return texts
 
 
 def _filled(parameters: dict[str, Parameters]) -> dict[str, Parameters]:

@@ -193,6 +193,9 @@ class Service:
             request.schedule = plan.schedule
         if plan.input_regions:
             self.shared_memory.read_inputs(request, plan.input_regions)
+        for name, text in plan.null_values.items():
+            array = request.inputs[name]
+            array.flat[:] = [None if each == text else each for each in array.flat]
         if plan.input_regions or plan.reorders:
             request.inputs = {name: request.inputs[name] for name, _, _ in plan.form.inputs}
         if not plan.classes and not plan.output_regions:

@@ -110,7 +110,7 @@ def _narrow(name: str, array: Array, declared: Datatype) -> Array:
 def _as_bytes(name: str, array: Array) -> Array:
     elements = array.ravel().tolist()
     for index, element in enumerate(elements):
-        if type(element) is bytes:
+        if type(element) is bytes or element is None:
             continue
         if isinstance(element, str):
             try:
@@ -119,9 +119,16 @@ def _as_bytes(name: str, array: Array) -> Array:
                 raise bad_output(name, f"element {index} is not valid Unicode") from None
         elif isinstance(element, bytes | bytearray | memoryview):
             elements[index] = bytes(element)
+        elif _is_gap(element):
+            elements[index] = None
         else:
             raise bad_output(name, f"BYTES holds bytes or str, not {type(element).__name__}")
     return object_array(elements, array.shape)
+
+
+def _is_gap(element: object) -> bool:
+    """pandas marks missing text with NaN, or with its own NA."""
+    return element != element if isinstance(element, float) else type(element).__name__ == "NAType"
 
 
 def check_rows(outputs: Tensors, rows: int) -> None:

@@ -91,6 +91,7 @@ class Signature:
     check_inputs: bool = True
     streaming: bool = False
     check_outputs: bool = True
+    takes_table: bool = False
     mix_parameters: bool = False
     streams_on_request: bool = False
     parameters: Declared = field(default_factory=dict, hash=False)

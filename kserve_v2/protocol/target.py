@@ -34,6 +34,11 @@ class Target:
     grpc_forms: FormTable = field(default_factory=FormTable)
     _forms: FormTable = field(default_factory=FormTable)
 
+    @property
+    def takes_nulls(self) -> bool:
+        """Whether a BYTES input may have missing values."""
+        return self.signature.takes_table or bool(self.dialect.columns_content_type)
+
     def request(
         self, inputs: Tensors, parameters: Parameters | None = None, outputs: tuple[str, ...] = ()
     ) -> InferRequest:

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,7 @@ def bytes_held(tensors: Tensors) -> int:
     """With the contents of BYTES elements, which numpy does not count."""
     total = 0
     for array in tensors.values():
-        total += array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
+        total += array.nbytes + (sum(map(length_hint, array.flat)) if array.dtype.hasobject else 0)
     return total
 
 
@@ -155,10 +156,24 @@ def raw_view(array: Array) -> bytes | memoryview:
     return to_raw(array)
 
 
+def as_texts(array: Array) -> list[Any]:
+    """A BYTES tensor's elements, decoded. A missing one stays None."""
+    elements = array.ravel().tolist()
+    try:
+        return list(map(bytes.decode, elements))
+    except TypeError:
+        return [each.decode() if type(each) is bytes else each for each in elements]
+
+
+def as_bytes(array: Array) -> list[bytes]:
+    """For wires that have no null: a missing element is empty."""
+    return [each or b"" for each in array.ravel().tolist()]
+
+
 def to_raw(array: Array) -> bytes:
     if not array.dtype.hasobject:
         return array.tobytes()
-    elements = array.ravel().tolist()
+    elements = as_bytes(array)
     pieces = [b""] * (2 * len(elements))
     pieces[0::2] = map(_LENGTH.pack, map(len, elements))
     pieces[1::2] = elements

@@ -31,7 +31,7 @@ from kserve_v2.protocol.messages import Parameters, Tensors
 from kserve_v2.protocol.outputs import check_rows, conform_outputs
 from kserve_v2.protocol.schedule import Schedule
 from kserve_v2.protocol.specs import Signature
-from kserve_v2.protocol.tensors import bad_input, bytes_held
+from kserve_v2.protocol.tensors import as_texts, bad_input, bytes_held
 from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.sanitize import clean_headers, clean_parameters
 
@@ -377,6 +377,6 @@ def _decode_text(inputs: Tensors, names: list[str]) -> None:
         array = inputs.get(name)
         if array is not None and array.dtype.hasobject:
             try:
-                inputs[name] = object_array(list(map(bytes.decode, array.flat)), array.shape)
+                inputs[name] = object_array(as_texts(array), array.shape)
             except UnicodeDecodeError:
                 raise bad_input(name, "the model takes text, but this is not UTF-8") from None

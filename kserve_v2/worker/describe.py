@@ -37,6 +37,7 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
         check_inputs=bool(model.check_inputs),
         streaming=bool(model.streaming) or generates,
         check_outputs=bool(model.check_outputs),
+        takes_table=bool(model.takes_table),
         mix_parameters=bool(model.mix_parameters),
         streams_on_request=bool(model.streams_on_request),
         parameters=declare(model.request_parameters),

@@ -21,6 +21,7 @@ class BoosterModel(Model, ABC):
 
     max_batch_size = MOST_ROWS  # A booster scores each row on its own, so nothing needs probing.
     check_inputs = False
+    takes_table = True
     is_classifier: bool
     objective: str
 

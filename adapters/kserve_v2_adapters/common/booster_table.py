@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from kserve_v2 import LoadError
+from kserve_v2_adapters.common.columns import Column, Kind
 from kserve_v2_adapters.common.number_columns import stack_numbers
-from kserve_v2_adapters.common.tables import Column, Form, Kind, Table
+from kserve_v2_adapters.common.tables import Form, Table
 from kserve_v2_adapters.common.tensors import Array, Tensors, bad_input, listed, quoted
 
 
@@ -47,7 +48,7 @@ class BoosterTable:
         self._matrix = Table(Form.MATRIX, [Column(str(index)) for index in range(features.count)])
         names = () if features.doubt else features.names
         self._columns = {
-            name: _column(name, features.categories.get(index, ()))
+            name: column_of(name, features.categories.get(index, ()))
             for index, name in enumerate(names)
         }
         self._codes = {
@@ -72,7 +73,7 @@ class BoosterTable:
             if renamed.setdefault(stored(name), array) is not array:
                 raise bad_input(name, f"it repeats the column {quoted(stored(name))}; send it once")
         columns = [
-            self._encode(name, values) if name in self._codes else values
+            self._encode(name, values) if name in self._codes else values.astype(np.float64)
             for name, values in self.table.column_values(renamed).items()
         ]
         return np.stack(columns, axis=1, dtype=np.float64)
@@ -85,7 +86,8 @@ class BoosterTable:
         return not is_column or (array.ndim == 2 and array.shape[1] > 1)
 
     def _encode(self, name: str, values: Array) -> Array:
-        known, sent = self._codes[name], values.tolist()
+        known = self._codes[name]
+        sent = [str(each) if type(each) in (list, dict) else each for each in values.tolist()]
         codes = np.array([known.get(value, np.nan) for value in sent], np.float64)
         if self._features.refuses_unknown:
             for index in np.flatnonzero(np.isnan(codes)):
@@ -97,7 +99,7 @@ class BoosterTable:
         return codes
 
 
-def _column(name: str, categories: Sequence[Any]) -> Column:
+def column_of(name: str, categories: Sequence[Any]) -> Column:
     kind = _kind_of(categories) if categories else Kind.NUMBER
     if kind is None:
         raise LoadError(

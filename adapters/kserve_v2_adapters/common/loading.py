@@ -44,6 +44,7 @@ def thread_count(options: Mapping[str, Any]) -> int:
 _TOML_NAMES: dict[type, str] = {
     bool: "true or false",
     int: "a whole number",
+    str: "text",
     list: "a list",
     Mapping: "a table",
 }

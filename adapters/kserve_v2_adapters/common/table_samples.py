@@ -8,7 +8,8 @@ import numpy as np
 
 from kserve_v2_adapters.common import samples
 from kserve_v2_adapters.common.batch_probe import Sampler
-from kserve_v2_adapters.common.tables import SINGLE_INPUT, Column, Form, Kind, Table
+from kserve_v2_adapters.common.columns import Column, Kind
+from kserve_v2_adapters.common.tables import SINGLE_INPUT, Form, Table
 from kserve_v2_adapters.common.tensors import Array, Tensors
 
 

@@ -1,14 +1,17 @@
 """Turns tensors into the matrix, data frame or list of texts that a tabular model was fitted on."""
 
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kserve_v2 import Datatype, InvalidRequest, TensorSpec
+from kserve_v2 import Context, Datatype, InvalidRequest, TensorSpec
+from kserve_v2_adapters.common.columns import Column, Kind, to_frame, widen
+from kserve_v2_adapters.common.dates import SEND_ISO, may_be_epoch
 from kserve_v2_adapters.common.tensors import (
     AnyShapeSpec,
     Array,
@@ -22,106 +25,6 @@ from kserve_v2_adapters.common.tensors import (
 )
 
 SINGLE_INPUT = "input"  # for the metadata; callers may use any name
-
-
-class Kind(StrEnum):
-    NUMBER = "number"
-    INTEGER = "integer"
-    BOOLEAN = "boolean"
-    TEXT = "text"
-    DATE = "date"
-
-
-_DATATYPES = {
-    Kind.NUMBER: Datatype.FP64,
-    Kind.INTEGER: Datatype.INT64,
-    Kind.BOOLEAN: Datatype.BOOL,
-    Kind.TEXT: Datatype.BYTES,
-    Kind.DATE: Datatype.BYTES,
-}
-
-
-@dataclass(eq=False)
-class Column:
-    name: str
-    kind: Kind = Kind.NUMBER
-    certain: bool = True  # If not, `kind` only describes, and values go through as they were sent.
-    used: bool = True
-    categories: Sequence[Any] = ()  # without the missing value
-    words: Sequence[str] = ()  # some that the model knows, if the column holds documents
-    examples: Sequence[float] = ()  # numbers like those it was fitted on
-
-    @property
-    def datatype(self) -> Datatype:
-        return _DATATYPES[self.kind]
-
-    @property
-    def is_text(self) -> bool:
-        return self.datatype is Datatype.BYTES
-
-    def convert(self, name: str, values: Array) -> Any:
-        """The values of input `name` as the model saw this column when it was fitted."""
-        if values.dtype.hasobject:
-            return self._from_text(name, values)
-        if self.certain and self.is_text:
-            if Datatype.of(values.dtype).kind == "float" and np.isnan(values).all():
-                gap: Any = np.datetime64("NaT", "ns") if self.kind is Kind.DATE else np.nan
-                return np.full(len(values), gap, None if self.kind is Kind.DATE else object)
-            raise bad_input(name, f"it takes {self.kind} as BYTES, got {Datatype.of(values.dtype)}")
-        if self.certain and self.kind is Kind.NUMBER:
-            return self._match_categories(values, widen(values, np.float64))
-        if self.certain and self.kind is Kind.BOOLEAN and np.isin(values, (0, 1)).all():
-            return values.astype(bool)
-        if values.dtype.kind in "iu":
-            return values.astype(np.uint64 if values.dtype == np.uint64 else np.int64)
-        return values if values.dtype == bool else values.astype(np.float64)
-
-    def _from_text(self, name: str, values: Array) -> Any:
-        if self.certain and not self.is_text:
-            raise bad_input(name, f"it takes {self.kind}s, such as {self.datatype}, got BYTES")
-        if self.categories and isinstance(self.categories[0], bytes):
-            return values
-        texts = as_text(name, values)
-        return self._dates(name, texts) if self.kind is Kind.DATE else texts
-
-    def _dates(self, name: str, texts: Array) -> Any:
-        import pandas as pd
-
-        # One format and one zone: pandas would guess them from whichever row came first.
-        dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
-        for text in texts[dates.isna() & (texts != "")]:
-            raise bad_input(name, f'{quoted(text)} is not an ISO 8601 date, such as "2024-05-31"')
-        return dates.tz_localize(None).to_numpy()
-
-    def _match_categories(self, sent: Array, widened: Array) -> Array:
-        """0.1 sent as FP32 is not the 0.1 of training, but it is what the caller means."""
-        if Datatype.of(sent.dtype).kind == "float" and sent.dtype != np.float64:
-            for category in self.categories:
-                if category % 1:
-                    widened[sent == sent.dtype.type(category)] = category
-        return widened
-
-    def suspicion(self, values: Array) -> str:
-        """What a model may have disliked in these values, if anything."""
-        if values.dtype.hasobject != self.is_text and not self.certain:
-            return f"it seems to take {self.kind}, as {self.datatype}"
-        if not values.dtype.hasobject and not np.isfinite(values).all():
-            return "it holds NaN or infinity"
-        if self.categories and self.kind is not Kind.DATE:
-            known = set(self.categories)
-            for value in self.convert(self.name, values).tolist():
-                if value not in known:
-                    choices = listed(map(str, self.categories), 10)
-                    return f"{quoted(str(value))} is not one of its categories ({choices})"
-        return ""
-
-
-def widen(values: Array, floats: type[np.floating[Any]]) -> Array:
-    """A copy as floats, unless they are integers that floats would round."""
-    if values.dtype.kind in "iu" and max(int(values.max()), -int(values.min())) > 1 << 53:
-        return values.copy()
-    with np.errstate(over="ignore"):
-        return values.astype(floats)
 
 
 class Form(Enum):
@@ -142,24 +45,39 @@ class Table:
     # If not, the columns are a guess: any others go through, and the model decides.
     certain: bool = True
     floats: type[np.floating[Any]] = np.float64
+    may_want_names: bool = False  # whether a matrix is only a guess, which no sample bore out
 
     def specs(self) -> list[TensorSpec]:
         if self.form is Form.FRAME:
-            return [
-                AnyShapeSpec(
-                    each.name, each.datatype, [-1], optional=not (each.used and self.certain)
-                )
-                for each in self.columns
-            ]
+            return [each.spec(not (each.used and self.certain)) for each in self.columns]
         if self.form is Form.MATRIX:
             datatype = Datatype.BYTES if self._has_text else Datatype.of(self.floats)
             width = len(self.columns) if self.certain else -1
-            return [AnyShapeSpec(SINGLE_INPUT, datatype, [-1, width])]
+            return [AnyShapeSpec(SINGLE_INPUT, datatype, [-1, width], optional=self.may_want_names)]
         return [AnyShapeSpec(SINGLE_INPUT, Datatype.BYTES, [-1])]
+
+    def by_request(
+        self, run: Callable[[Tensors], Tensors], inputs: Tensors, context: Context
+    ) -> Tensors:
+        """Runs a batch whole, unless one caller's rows could change how another's are read."""
+        columns = ((self._column(name), values) for name, values in inputs.items())
+        if (len(inputs) == 1 and self.form is not Form.FRAME) or not any(
+            c.used and c.is_read_whole(values) for c, values in columns
+        ):
+            return run(inputs)
+        if len(context.requests) == 1:
+            return run(inputs)
+        answers = [
+            run({name: values[each.rows] for name, values in inputs.items()})
+            for each in context.requests
+        ]
+        return {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
 
     def call(self, method: Callable[[Any], Any], inputs: Tensors) -> Any:
         """Run one of the model's methods, and blame the caller for values that it refuses."""
         features = self.features(inputs)
+        if hasattr(features, "columns"):
+            self._refuse_epochs(method, features)
         try:
             return method(features)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
@@ -178,6 +96,44 @@ class Table:
             if isinstance(error, ValueError | OverflowError) or not self.certain:
                 raise bad_inputs(inputs, said) from None
             raise
+
+    def _refuse_epochs(self, method: Callable[[Any], Any], frame: Any) -> None:
+        """`pd.to_datetime` takes milliseconds for nanoseconds. Only a trial shows who calls it."""
+
+        def answer(name: str, values: Any) -> Any:
+            try:
+                result = method(frame.assign(**{name: values}))
+            except Exception:
+                return None
+            return pickle.dumps(
+                result.toarray() if hasattr(result, "toarray") else np.asarray(result).tolist()
+            )
+
+        for name in frame.columns if self._has_own_code else ():
+            column = self._column(name)
+            if column.used and not column.certain and may_be_epoch(sent := frame[name].to_numpy()):
+                dates = np.where(
+                    sent == sent, sent.astype("datetime64[ms]").astype(str), np.array(None)
+                )
+                as_dates = answer(name, dates)
+                if as_dates not in (None, answer(name, sent)) and as_dates != answer(name, "x"):
+                    raise bad_input(
+                        name,
+                        f"the model reads dates in it, but these are numbers; {SEND_ISO}. If it "
+                        "does take numbers, say so under [options.columns] in model.toml",
+                    )
+
+    def _column(self, name: str) -> Column:
+        known = self._by_name.get(name) if self.form is Form.FRAME else None
+        return known or Column(name, certain=False)
+
+    @property
+    def has_dates(self) -> bool:
+        return any(each.kind is Kind.DATE or each.is_parsed for each in self.columns)
+
+    @cached_property
+    def _has_own_code(self) -> bool:
+        return not self.certain or any(each.used and not each.certain for each in self.columns)
 
     def features(self, inputs: Tensors) -> Any:
         """A fresh copy each time: an estimator may change what it is given."""
@@ -221,12 +177,15 @@ class Table:
         if len(inputs) != 1 or self._has_text:
             return False
         [(name, array)] = inputs.items()
-        return name not in self._by_name or (array.ndim == 2 and array.shape[1] > 1)
+        is_other = name not in self._by_name and (self.certain or array.ndim == 2)
+        return is_other or (array.ndim == 2 and array.shape[1] > 1)
 
     def _frame(self, inputs: Tensors) -> Any:
-        import pandas as pd
-
-        return pd.DataFrame(self.column_values(inputs))
+        data: dict[str, Any] = self.column_values(inputs)
+        for name, values in data.items():
+            if (column := self._column(name)).is_categorical:
+                data[name] = _categorical(column, values)
+        return to_frame(data)
 
     def column_values(self, inputs: Tensors) -> Tensors:
         """The checked and converted columns of a frame, in the model's order."""
@@ -248,7 +207,7 @@ class Table:
                     raise bad_input(
                         name, f"it has {len(values)} rows, but {quoted(first)} has {rows}"
                     )
-                column = known.get(name) or Column(name, certain=False)
+                column = self._column(name)
                 data[name] = column.convert(name, values) if column.used else values
             elif self.certain:
                 data[name] = np.full(rows, np.nan)
@@ -269,7 +228,7 @@ class Table:
                 f"one row is [1, {wanted}]",
             )
         if array.dtype.hasobject:
-            return self._text_matrix(name, array)
+            return np.asarray(self._text_matrix(name, array))
         if any(column.is_text and column.certain for column in self.columns if self._has_text):
             raise bad_input(name, f"the model takes text as BYTES, got {Datatype.of(array.dtype)}")
         matrix = widen(array, self.floats)
@@ -279,9 +238,9 @@ class Table:
                     matrix[:, index] = column.convert(name, array[:, index])
         return matrix
 
-    def _text_matrix(self, name: str, array: Array) -> Array:
+    def _text_matrix(self, name: str, array: Array) -> Any:
         if not self.certain:
-            return as_text(name, array)
+            return Column(name, certain=False).convert(name, array)
         if not self._has_text:
             raise bad_input(name, "the model takes numbers, such as FP32 or FP64, got BYTES")
         matrix = array.copy()
@@ -290,8 +249,8 @@ class Table:
                 matrix[:, index] = column.convert(name, array[:, index])
             elif column.used:
                 try:
-                    matrix[:, index] = [float(each) for each in array[:, index]]
-                except ValueError:
+                    matrix[:, index] = [float("nan" if c is None else c) for c in array[:, index]]
+                except (ValueError, TypeError):
                     raise bad_input(name, f"column {index} must hold numbers") from None
         return matrix
 
@@ -299,11 +258,29 @@ class Table:
         if not array.dtype.hasobject:
             raise bad_input(name, f"the model takes text as BYTES, got {Datatype.of(array.dtype)}")
         texts = as_text(name, _one_column(name, array)).tolist()
+        for row, text in enumerate(texts):
+            if type(text) is not str:
+                fault = "is missing" if text is None else "is not text"
+                raise bad_input(name, f"row {row} {fault}, but the model takes a text in each row")
         if self.form is Form.LIST:
             return texts
         import pandas as pd
 
         return pd.Series(texts)
+
+
+def _categorical(column: Column, values: Array) -> Any:
+    """The categories of training, and then any new ones, for the model to judge."""
+    import pandas as pd
+
+    sent = values.tolist()
+    if any(type(each) in (list, dict) for each in sent):
+        raise bad_input(column.name, "a category cannot be a list or an object")
+    categories = dict.fromkeys([*column.categories, *(each for each in sent if each == each)])
+    for new in list(categories)[len(column.categories) :] if column.refuses_unknown else ():
+        choices = listed(map(str, column.categories), 10)
+        raise bad_input(column.name, f"{quoted(str(new))} is not one of its categories ({choices})")
+    return pd.Categorical(sent, list(categories))
 
 
 def _one_column(name: str, array: Array) -> Array:

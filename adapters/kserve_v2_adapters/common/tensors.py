@@ -66,9 +66,9 @@ def check_inputs(specs: Sequence[TensorSpec], inputs: Tensors) -> None:
 
 
 def as_text(name: str, array: Array) -> Array:
-    """A BYTES tensor as `str` elements, which it may hold already."""
+    """A BYTES tensor with its bytes as `str`. Any other element, such as None, stays."""
     try:
-        texts = [each if isinstance(each, str) else each.decode() for each in array.flat]
+        texts = [each.decode() if isinstance(each, bytes) else each for each in array.flat]
     except UnicodeDecodeError:
         raise bad_input(name, "the model takes text, but an element is not UTF-8") from None
-    return np.array(texts, dtype=object).reshape(array.shape)
+    return np.fromiter(texts, object, array.size).reshape(array.shape)

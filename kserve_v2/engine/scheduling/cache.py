@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import marshal
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import replace
@@ -17,7 +18,8 @@ def cache_key(batch_key: Hashable, request: InferRequest) -> bytes:
     shapes = [array.shape for array in request.inputs.values()]
     digest = hashlib.sha256(repr((batch_key, shapes, request.form.outputs, request.query)).encode())
     for array in request.inputs.values():
-        digest.update(to_raw(array))
+        # The raw form does not tell a missing text from an empty one.
+        digest.update(marshal.dumps(array.tolist(), 2) if array.dtype.hasobject else to_raw(array))
     return digest.digest()
 
 

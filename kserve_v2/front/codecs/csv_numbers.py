@@ -11,7 +11,12 @@ from typing import Any
 import numpy as np
 import orjson
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+# What pandas reads as missing. Among numbers, the letter case does not matter.
+MISSING_TEXT = frozenset(
+    {"", "NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None", "NaN"}
+    | {"nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
+)
+MISSING = frozenset(map(str.lower, MISSING_TEXT))
 _NUMBER = re.compile(r"([+-]?)([0-9]*(?:[.,' ][0-9]{3})*)(?:([.,])([0-9]*))?([eE][+-]?[0-9]{1,4})?")
 _EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _GROUPED = re.compile(r"[0-9]+|[1-9][0-9]{0,2}([.,' ])[0-9]{3}(?:\1[0-9]{3})*|")
@@ -40,7 +45,8 @@ _AS_JSON = {
 class Block:
     """Some successive cells of a column. As one string, they take a tenth of the memory."""
 
-    def __init__(self, cells: list[str]) -> None:
+    def __init__(self, cells: list[str], is_as_written: bool = False) -> None:
+        self._is_as_written = is_as_written  # with any spaces around the cells
         self._text = "\n".join(["", *cells, ""])
         self._multiline = cells if self._text.count("\n") > len(cells) + 1 else None
         self._mark = "," if "," in self._text else "."
@@ -49,7 +55,15 @@ class Block:
         return self._multiline or self._text[1:-1].split("\n")
 
     def lacks(self, *cells: str) -> bool:
+        if self._is_as_written:
+            return set(cells).isdisjoint(map(str.strip, self.cells()))
         return not any(f"\n{cell}\n" in self._text for cell in cells)
+
+    def stripped(self) -> "Block":
+        return Block([*map(str.strip, self.cells())]) if self._is_as_written else self
+
+    def has_any(self, signs: str) -> bool:
+        return any(sign in self._text for sign in signs)
 
     @cached_property
     def parsed(self) -> tuple[list[Any], dict[str, str]]:

@@ -6,8 +6,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice, repeat
+from dataclasses import dataclass, field
+from itertools import chain, dropwhile, islice, repeat
 from operator import attrgetter
 from typing import NoReturn
 
@@ -23,6 +23,8 @@ _LINE_END = re.compile(r"\r\n?|\n|\Z")
 _JOINERS = re.compile(r"[\s_\-\ufeff]+")
 _PIECE_LENGTH = 1 << 14
 
+csv.field_size_limit((1 << 31) - 1)  # The limit on a request's size is the only one.
+
 Row = tuple[list[str], int]  # its cells, and its line
 
 
@@ -31,6 +33,10 @@ class Table:
     separator: str  # empty if there is only one column
     header: list[str]
     rows: Iterator[Row]  # as they are written; `trimmed` takes the blanks out
+    line: int  # the header's
+    above: list[Row]  # the rows of text before the header
+    is_padded: bool  # whether spaces around its cells are layout, as the header shows
+    skipped: list[int] = field(default_factory=list)  # other lines that were passed over
 
     def refuse(self, fault: str) -> NoReturn:
         """Broken quotation marks are named first, wherever they are."""
@@ -83,11 +89,21 @@ def widest_table(text: str, width: int = 0) -> Table:
     def header_of(rows: list[list[str]]) -> int | None:
         widths = list(map(len, rows))
         usual = width or max(Counter(widths).items(), key=lambda pair: pair[::-1], default=(0,))[0]
-        return widths.index(usual) if usual in widths else None
+        # Rows that end in gaps are narrower than their header.
+        return next(
+            (i for i, w in enumerate(widths) if w == usual or (w > usual and not width)), None
+        )
 
     if table := _best_table(text, header_of):
         return table
     raise InvalidRequest(f"the CSV file has no row of {width or 'any'} columns")
+
+
+def first_table(text: str) -> Table:
+    """The header is the first row."""
+    if table := _best_table(text, lambda rows: 0 if rows else None):
+        return table
+    raise InvalidRequest("the CSV file is empty")
 
 
 def _best_table(text: str, header_of: Callable[[list[list[str]]], int | None]) -> Table | None:
@@ -115,9 +131,16 @@ def _best_table(text: str, header_of: Callable[[list[list[str]]], int | None]) -
     (has_columns, _, _), separator, start = best
     if len(text) > MAX_VALUES and sum(text.count(each) for each in separator + "\r\n") > MAX_VALUES:
         raise InvalidRequest(f"the CSV file has more than {MAX_VALUES} cells; send fewer rows", 413)
-    rows = _rows(text, separator)
-    header, _ = next(islice(trimmed(rows), start, None))
-    return Table(separator if has_columns else "", header, rows)
+    rows, above = _rows(text, separator), list[Row]()
+    while len(above) <= start:
+        cells, line = next(rows)
+        above += trimmed([(cells, line)])
+    header, _ = above.pop()
+    written = next(islice(chain.from_iterable(_pieces(text)), line - 1, None)).rstrip("\r\n")
+    is_padded = any(cell != cell.strip() for cell in written.split(separator))
+    if not is_padded and not re.search(re.escape(separator) + ' +"[^"]', text):
+        rows = dropwhile(lambda row: row[1] <= line, _rows(text, separator, keep_spaces=True))
+    return Table(separator if has_columns else "", header, rows, line, above, is_padded)
 
 
 def trimmed(rows: Iterable[Row]) -> Iterator[Row]:
@@ -130,9 +153,9 @@ def trimmed(rows: Iterable[Row]) -> Iterator[Row]:
             yield cells, line
 
 
-def _rows(text: str, separator: str) -> Iterator[Row]:
+def _rows(text: str, separator: str, keep_spaces: bool = False) -> Iterator[Row]:
     lines = chain.from_iterable(_pieces(text.rstrip("\x1a")))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=not keep_spaces, strict=True)
     try:
         yield from zip(reader, map(attrgetter("line_num"), repeat(reader)), strict=False)
     except csv.Error as error:

@@ -1,22 +1,38 @@
 """Types a CSV table's columns. The file's other numbers say what a point or a comma means."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from kserve_v2.front.codecs.csv_columns import Column, read_columns
-from kserve_v2.front.codecs.csv_numbers import MISSING, Block, is_number, read_number, tidy
+from kserve_v2.front.codecs.csv_numbers import (
+    MISSING,
+    MISSING_TEXT,
+    Block,
+    is_number,
+    read_number,
+    tidy,
+)
 from kserve_v2.front.codecs.csv_table import Table
 from kserve_v2.protocol.errors import InvalidRequest, quoted
 
 _TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso")
+_PLAIN = re.compile(r"[+-]?(?:[0-9.]+(?:e[+-]?[0-9]+)?|inf|infinity)", re.I)
+_GROUPED = re.compile(r"[+\u2212-]?(?:[\d.,'\u2019\s]+(?:e[+-]?[0-9]+)?|inf|infinity)", re.I)
 _TRUTH = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 
 
-def read_values(table: Table, columns: list[Column]) -> list[list[Any]]:
-    lines = read_columns(table, columns)
-    for column in columns:
-        column.kind = column.kind or _kind_of(column.blocks)
+def read_values(table: Table, columns: list[Column], as_pandas: bool) -> list[list[Any]]:
+    """`as_pandas`, text may be missing, and a number keeps the type that its spelling has."""
+    lines = read_columns(table, columns, as_pandas)
+    for column in [column for column in columns if not column.kind]:
+        blocks = [block.stripped() for block in column.blocks]
+        column.kind = _kind_of(blocks)
+        if as_pandas and column.kind == "number" and _may_be_text(blocks, column.hint):
+            column.kind = "bytes"
+        if column.kind != "bytes":
+            column.blocks = blocks
     own_marks = [
         {mark for mark in ".," if c.kind != "bytes" and any(b.proves(mark) for b in c.blocks)}
         for c in columns
@@ -26,10 +42,25 @@ def read_values(table: Table, columns: list[Column]) -> list[list[Any]]:
     for column, marks, own in zip(columns, own_marks, values, strict=True):
         is_text = column.kind == "bytes"
         mark = "" if is_text else _mark_of(column, lines, marks or file_marks, table.separator)
+        is_float = as_pandas and column.kind == "number"
+        is_float = is_float and any(block.has_any(mark + "eE") for block in column.blocks)
         for block_lines in lines:
             block = column.blocks.pop(0)  # Freed one by one, as that takes time too.
             own += block.cells() if is_text else _values(column, block, block_lines, mark)
+        if is_float:
+            own[:] = [each if each is None else float(each) for each in own]
+        elif is_text and as_pandas and not MISSING_TEXT.isdisjoint(own):
+            own[:] = [None if each in MISSING_TEXT else each for each in own]
     return values
+
+
+def _may_be_text(blocks: list[Block], hint: str) -> bool:
+    """pandas leaves "$5" as text, and the model's own code may count on that."""
+    if hint == "bytes" and any(block.has_any(",") for block in blocks):
+        return True
+    spelling = _PLAIN if hint == "bytes" else _GROUPED
+    odd = {cell for block in blocks for cell in block.parsed[1]} - MISSING_TEXT
+    return not all(map(spelling.fullmatch, odd))
 
 
 def _kind_of(blocks: list[Block]) -> str:

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -35,9 +36,14 @@ _LARGEST_EXACT_FLOAT = (1 << 53) - 1
 
 
 def from_json(
-    name: str, datatype: Datatype, shape: tuple[int, ...], data: Any, first: int = 0
+    name: str,
+    datatype: Datatype,
+    shape: tuple[int, ...],
+    data: Any,
+    first: int = 0,
+    nulls: bool = False,
 ) -> Array:
-    """`first` is the index of the first element, for messages."""
+    """`first` is the index of the first element, for messages. `nulls` lets BYTES hold null."""
     if type(data) is not list:
         if type(data) is LongArray:
             return _from_long(name, datatype, shape, data)
@@ -52,7 +58,7 @@ def from_json(
         except (struct.error, OverflowError):
             pass  # Look at each value, to convert it or to name it.
     if datatype.kind == "bytes":
-        return object_array(_texts(name, data, first), shape)
+        return object_array(_texts(name, data, first, nulls), shape)
     if datatype.kind == "float":
         return _floats(name, datatype, data, first).reshape(shape)
     return _whole_numbers(name, datatype, data, first).reshape(shape)
@@ -130,12 +136,13 @@ def _bad_element(name: str, index: int, value: Any, wanted: str) -> InvalidReque
     return bad_input(name, f"element {index} is {quoted(value)}, but {wanted}")
 
 
-def _texts(name: str, data: list[Any], first: int) -> list[bytes]:
-    try:
+def _texts(name: str, data: list[Any], first: int, nulls: bool) -> list[Any]:
+    with suppress(TypeError):
         return list(map(str.encode, data))
-    except TypeError:
-        index = next(index for index, value in enumerate(data) if type(value) is not str)
-        raise _bad_element(name, first + index, data[index], "BYTES takes strings") from None
+    for index, value in enumerate(data):
+        if type(value) is not str and not (nulls and value is None):
+            raise _bad_element(name, first + index, value, "BYTES takes strings")
+    return [None if each is None else each.encode() for each in data]
 
 
 def _floats(name: str, datatype: Datatype, data: list[Any], first: int) -> Array:

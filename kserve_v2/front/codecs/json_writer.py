@@ -3,6 +3,7 @@
 import base64
 import math
 from collections.abc import Callable, Iterator
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import orjson
 
 from kserve_v2.protocol.datatypes import Array, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
+from kserve_v2.protocol.tensors import as_texts
 
 # orjson holds the GIL, so a tensor with more values than this is written in pieces.
 LONG_VALUES, _PIECE_VALUES = 1 << 18, 1 << 16
@@ -47,7 +49,7 @@ def flat(name: str, array: Array) -> Any:
     array = array.ravel()
     if array.dtype.hasobject:
         try:
-            texts = list(map(bytes.decode, array.tolist()))
+            texts = as_texts(array)
         except UnicodeDecodeError:
             raise InvalidRequest(
                 f"output {quoted(name)}: it is not UTF-8, so JSON cannot carry it; ask for it "
@@ -83,11 +85,13 @@ def in_blocks(length: int, values: int, block: Callable[[slice], Any]) -> Any:
 def values_in(array: Array) -> int:
     """How much work it is to write. An empty list counts as a value, and a long text as many."""
     if array.dtype.hasobject and array.size:
-        return array.size + sum(map(len, array.flat)) // 16
+        return array.size + sum(map(length_hint, array.flat)) // 16
     return array.size or math.prod(array.shape[: array.shape.index(0)])
 
 
-def _element(value: bytes, always_base64: bool) -> Any:
+def _element(value: bytes | None, always_base64: bool) -> Any:
+    if value is None:
+        return None
     try:
         if not always_base64:
             return value.decode()

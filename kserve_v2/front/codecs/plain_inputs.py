@@ -4,8 +4,12 @@ import base64
 import binascii
 import json
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
+from types import NoneType
 from typing import Any
+
+import numpy as np
 
 from kserve_v2.front.codecs.json_data import flatten, from_json, nesting_of
 from kserve_v2.protocol.datatypes import Array, Datatype, object_array
@@ -28,7 +32,7 @@ def from_rows(
     if not rows:
         raise InvalidRequest("there are no rows; send at least one")
     if is_table:
-        rows = [record for row in rows for record in _records_in(row)]
+        rows = [record for row in rows for record in records_in(row)]
     if is_record(rows[0]):
         return from_columns(_columns_of(rows, signature, is_table), signature, loosely)
     specs = signature.inputs
@@ -45,19 +49,24 @@ def from_rows(
     return from_columns({needed[0].name if len(needed) == 1 else UNNAMED: rows}, signature, loosely)
 
 
-def from_columns(columns: dict[str, Any], signature: Signature, loosely: bool = False) -> Tensors:
-    """`loosely`, one row needs no list around it, even where the specs only describe."""
+def from_columns(
+    columns: dict[str, Any], signature: Signature, loosely: bool = False, by_column: bool = False
+) -> Tensors:
+    """`loosely`, one row needs no list around it, even where the specs only describe.
+
+    `by_column`, each value is a table's column, so a list inside it is one cell.
+    """
     if len(columns) > MAX_TENSORS:
         raise too_many_tensors()
     specs = signature.inputs_by_name
     return {
-        name: _tensor(name, value, specs.get(name), signature.check_inputs, loosely)
+        name: _tensor(name, value, signature, loosely, by_column)
         for name, value in columns.items()
         if value is not None or name not in specs or not specs[name].optional
     }
 
 
-def _records_in(row: Any) -> list[Any]:
+def records_in(row: Any) -> list[Any]:
     """KServe takes a whole table as one row: a list of records, or columns keyed by index."""
     if type(row) is list and row and is_record(row[0]):
         return row
@@ -85,25 +94,57 @@ def _takes_columns(signature: Signature, names: dict[str, Any]) -> bool:
     return all(spec is not None and spec.shape in ((-1,), (-1, 1)) for spec in specs)
 
 
-def _tensor(
-    name: str, value: Any, spec: TensorSpec | None, is_strict: bool, loosely: bool
-) -> Array:
+def _tensor(name: str, value: Any, signature: Signature, loosely: bool, by_column: bool) -> Array:
+    spec, is_strict = signature.inputs_by_name.get(name), signature.check_inputs
+    has_cells = signature.takes_table or (by_column and is_one_table(signature))
+    if type(value) is np.ndarray:
+        return value.reshape(fitted(value.shape, spec) if spec else value.shape)
     if spec and spec.json:
         elements = value if type(value) is list and spec.shape != (1,) else [value]
-        return object_array([json.dumps(each).encode() for each in elements], (len(elements),))
+        write = partial(_cell, name) if signature.takes_table else lambda v: json.dumps(v).encode()
+        return object_array(list(map(write, elements)), (len(elements),))
+    shape = nesting_of(value)
+    if has_cells and by_column and shape[1:] != (1,) and (not spec or len(spec.shape) == 1):
+        shape = shape[:1]
+    values = flatten(name, shape, value) if len(shape) > 1 else value if shape else [value]
+    found = _datatype_of_cells(values, spec) if has_cells else _datatype_of(values)
     if spec and spec.untyped and not is_strict:
         spec = None
-    shape = nesting_of(value)
-    values = flatten(name, shape, value) if len(shape) > 1 else value if shape else [value]
-    found = _datatype_of(values)
     datatype = spec.datatype if spec and (is_strict or _fits(found, spec.datatype)) else found
     if spec and (is_strict or loosely):
         shape = fitted(shape, spec)
     elif loosely:
         shape = shape or (1,)
-    if datatype is Datatype.BYTES and dict in set(map(type, values)):
-        return object_array([_bytes_of(name, each) for each in values], shape)
+    if datatype is Datatype.BYTES and (kinds := set(map(type, values))) != {str}:
+        if has_cells:
+            return object_array([_cell(name, each) for each in values], shape)
+        if dict in kinds:
+            return object_array([_bytes_of(name, each) for each in values], shape)
     return from_json(name, datatype, shape, values)
+
+
+def is_one_table(signature: Signature) -> bool:
+    """Whether the model's only needed input stands for a whole table, as a BentoML one may."""
+    needed = [spec.json for spec in signature.inputs if not spec.optional]
+    return needed == [True] and not (signature.check_inputs or signature.takes_table)
+
+
+def _cell(name: str, value: Any) -> Any:
+    if type(value) is str or (type(value) is dict and not is_record(value)):
+        return _bytes_of(name, value)
+    return None if value != value else value
+
+
+def _datatype_of_cells(values: Sequence[Any], spec: TensorSpec | None) -> Datatype:
+    """BYTES stands for pandas' text, and for its objects."""
+    kinds = set(map(type, values))
+    takes_text = spec is not None and spec.datatype is Datatype.BYTES
+    takes_numbers = spec is not None and spec.datatype.kind == "float" and not spec.untyped
+    if list in kinds or (takes_text and (str in kinds or kinds == {NoneType})):
+        return Datatype.BYTES
+    if bool in kinds and len(kinds) > 1 and not takes_numbers:
+        return Datatype.BYTES
+    return _datatype_of(values)
 
 
 def _datatype_of(values: Sequence[Any]) -> Datatype:

@@ -5,22 +5,44 @@ from functools import partial
 
 from kserve_v2.front.codecs.codec import JSON, Encode, Encoded
 from kserve_v2.front.codecs.json_writer import nested, write_json
-from kserve_v2.front.codecs.uploaded_inputs import from_body
+from kserve_v2.front.codecs.uploaded_inputs import Found, from_body
 from kserve_v2.protocol.messages import InferRequest, InferResponse
 from kserve_v2.protocol.target import Target
+
+_MOST_LISTED = 200  # Proxies refuse long headers.
 
 
 def decode_prediction(
     body: bytes, headers: Mapping[bytes, bytes], target: Target
 ) -> tuple[InferRequest, Encode]:
-    kind, dialect = headers.get(b"content-type", b"").decode("latin-1"), target.dialect
-    inputs = from_body(body, kind, target.signature)
+    request, skipped = read_body(body, headers, target)
+    return request, with_skipped_lines(partial(_encode, target.dialect.non_finite), skipped)
+
+
+def read_body(
+    body: bytes, headers: Mapping[bytes, bytes], target: Target
+) -> tuple[InferRequest, list[int]]:
+    """The request, and the lines of a CSV file that were passed over."""
+    kind, found = headers.get(b"content-type", b"").decode("latin-1"), Found()
+    inputs = from_body(body, kind, target.signature, found)
     was_text = "json" in kind or "csv" in kind
     is_table = was_text and len(inputs) > 1 and all(each.ndim == 1 for each in inputs.values())
-    table_type = dialect.columns_content_type if is_table else ""
-    request = target.request(inputs, {"content_type": table_type} if table_type else None)
+    if is_table and (table_type := target.dialect.columns_content_type):
+        found.parameters.setdefault("content_type", table_type)
+    request = target.request(inputs, found.parameters)
     request.bytes_were_text = was_text
-    return request, partial(_encode, dialect.non_finite)
+    return request, found.skipped_lines
+
+
+def with_skipped_lines(encode: Encode, skipped: list[int]) -> Encode:
+    def encode_with_lines(response: InferResponse) -> Encoded:
+        status, lines, body = encode(response)
+        listed = ", ".join(map(str, skipped[:_MOST_LISTED])) + ", ..." * (
+            len(skipped) > _MOST_LISTED
+        )
+        return status, lines + b"x-skipped-lines: %b\r\n" % listed.encode(), body
+
+    return encode_with_lines if skipped else encode
 
 
 def _encode(spelling: str, response: InferResponse) -> Encoded:

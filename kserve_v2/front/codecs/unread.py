@@ -24,4 +24,4 @@ def _encode(response: InferResponse) -> Encoded:
     is_valid = type(status) is int and 200 <= status <= 599 and kind.isprintable()
     if not is_valid or body is None or not body.dtype.hasobject:
         raise ServingError('a route answers with the BYTES output "body", and a valid status')
-    return status, b"content-type: %b\r\n" % kind.encode(), b"".join(body.flat)
+    return status, b"content-type: %b\r\n" % kind.encode(), b"".join(filter(None, body.flat))

@@ -9,6 +9,7 @@ import numpy as np
 
 from kserve_v2.front.codecs.codec import JSON, Encode, Encoded
 from kserve_v2.front.codecs.json_data import NOT_PLAIN, packer_for
+from kserve_v2.front.codecs.json_tables import FRAME_KEYS, from_document, from_frame, read_params
 from kserve_v2.front.codecs.json_text import parse_optional_object
 from kserve_v2.front.codecs.json_writer import (
     LongList,
@@ -17,7 +18,8 @@ from kserve_v2.front.codecs.json_writer import (
     values_in,
     write_json,
 )
-from kserve_v2.front.codecs.plain_inputs import from_columns, from_rows, is_record
+from kserve_v2.front.codecs.plain_inputs import is_record
+from kserve_v2.front.codecs.predictions import read_body, with_skipped_lines
 from kserve_v2.front.codecs.v2_requests import read_parameters
 from kserve_v2.protocol.errors import InvalidRequest, quoted
 from kserve_v2.protocol.messages import Form, InferRequest, InferResponse, Tensors
@@ -54,6 +56,16 @@ def decode_v1(
     return request, encode
 
 
+def decode_invocation(
+    body: bytes, headers: Mapping[bytes, bytes], target: Target
+) -> tuple[InferRequest, Encode]:
+    """MLflow's `/invocations`, which is v1 with CSV too."""
+    if b"csv" not in headers.get(b"content-type", b"").lower():
+        return decode_v1(body, headers, target)
+    request, skipped = read_body(body, headers, target)
+    return request, with_skipped_lines(partial(_encode, False, target.dialect.non_finite), skipped)
+
+
 def _remember_matrix(size: tuple[int, int], form: Form, encode: Encode, target: Target) -> None:
     """Only where the spec gives the datatype, and the values have no say in it."""
     if target.signature.check_inputs and len(form.inputs) == 1:
@@ -70,11 +82,13 @@ def _decode_document(document: dict[str, Any], target: Target) -> tuple[InferReq
     parameters = read_parameters(document, "the request", dialect.free_parameters)
     # Such a model declares no tensors, but can be told that its inputs are a table's columns.
     table_type = dialect.columns_content_type
-    if is_record(given):
-        inputs, is_named = from_columns(given, signature), True
-    elif type(given) is list:
-        inputs = from_rows(given, signature, is_table=bool(table_type))
-        is_named = is_record(given[0])
+    if "params" in document:
+        parameters |= read_params(document)
+    if not document.keys().isdisjoint(FRAME_KEYS):
+        inputs, is_named = from_frame(document, signature), True
+    elif is_record(given) or type(given) is list:
+        inputs = from_document(given, signature, is_table=bool(table_type))
+        is_named = is_record(given) or is_record(given[0])
     else:
         raise InvalidRequest(f'send "instances", a list of rows, or "inputs"; got {quoted(given)}')
     if table_type and (is_named or len(inputs) > 1) and all(a.ndim == 1 for a in inputs.values()):

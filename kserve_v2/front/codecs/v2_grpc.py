@@ -25,6 +25,7 @@ from kserve_v2.protocol.target import FormTable, Target
 from kserve_v2.protocol.tensors import (
     MAX_TENSORS,
     Declarations,
+    as_bytes,
     bad_input,
     data_beside_region,
     from_raw,
@@ -291,7 +292,8 @@ def _encode_all_but_raw(
             head = _PACKED_KEY[datatype] + _varint(array.nbytes)
             entry.contents.MergeFromString(head + array.tobytes())
         else:
-            getattr(entry.contents, str(datatype.grpc_field)).extend(array.ravel().tolist())
+            values = as_bytes(array) if array.dtype.hasobject else array.ravel().tolist()
+            getattr(entry.contents, str(datatype.grpc_field)).extend(values)
     return raw
 
 

@@ -119,7 +119,7 @@ def decode_document(
         elif data is None:
             raise bad_input(name, 'it has no "data", and no "binary_data_size" parameter')
         else:
-            inputs[name] = from_json(name, datatype, shape, data)
+            inputs[name] = from_json(name, datatype, shape, data, 0, target.takes_nulls)
     if binary:
         raise InvalidRequest(
             f"{len(binary)} bytes are left over after the last input; "

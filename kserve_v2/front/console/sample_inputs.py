@@ -31,7 +31,7 @@ def filler_for(spec: TensorSpec) -> dict[str, Any]:
 def _values(array: Any) -> list[Any]:
     kind = BY_DTYPE[array.dtype].kind
     if kind == "bytes":
-        return [element.decode(errors="replace") for element in array.flat]
+        return [element and element.decode(errors="replace") for element in array.flat]
     if kind == "float":
         return [float(str(value)) for value in array.astype(np.result_type("f4", array)).flat]
     return list(array.ravel().tolist())

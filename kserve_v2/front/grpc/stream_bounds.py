@@ -7,6 +7,7 @@ from kserve_v2.engine.unsent_replies import UnsentReplies
 from kserve_v2.front.grpc.engine import Rpc
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import InferResponse
+from kserve_v2.protocol.tensors import bytes_held
 
 # At either of these the stream is not read, which holds its sender back.
 MAX_OPEN_REQUESTS, MAX_OPEN_BYTES = 256, 64 << 20
@@ -43,10 +44,7 @@ class WaitingReplies(asyncio.Queue[InferResponse | ServingError]):
 
     def put_nowait(self, item: InferResponse | ServingError) -> None:
         outputs = None if isinstance(item, ServingError) else item.outputs
-        arrays = outputs.values() if outputs else ()
-        self._sizes.append(
-            sum(a.nbytes + (sum(map(len, a.flat)) if a.dtype.hasobject else 0) for a in arrays)
-        )
+        self._sizes.append(bytes_held(outputs or {}))
         self._unsent.hold(self, sum(self._sizes))
         super().put_nowait(item)
 

@@ -236,7 +236,12 @@ class HttpCall:
         template = getattr(scope.get("route"), "path", None)
         self._place, self._task = replace(self._place, template=template), None
         if (model := scope.get("model")) and not self.is_over:  # The path is one of its own.
-            self._place = replace(self._place, route=UNREAD, name=model.name, version=model.version)
+            self._place = replace(
+                self._place,
+                route=scope.get("inference_route", UNREAD),
+                name=model.name,
+                version=model.version,
+            )
             self.start()
         else:
             self._reply(*reply)

@@ -7,7 +7,7 @@ from kserve_v2.front.codecs.codec import Decode
 from kserve_v2.front.codecs.generate import decode_generate
 from kserve_v2.front.codecs.predictions import decode_prediction
 from kserve_v2.front.codecs.unread import pass_unread
-from kserve_v2.front.codecs.v1 import decode_v1
+from kserve_v2.front.codecs.v1 import decode_invocation, decode_v1
 from kserve_v2.front.codecs.v1_route import by_dialect
 from kserve_v2.front.codecs.v2_requests import decode_request
 
@@ -39,6 +39,8 @@ PREDICTIONS = InferenceRoute(
     reply="Outputs",
     description="Files, form fields, plain JSON, CSV or bare bytes. The reply is by output name.",
 )
+# MLflow's route names no model, so the app finds it.
+INVOCATIONS = InferenceRoute("invocations", (), with_options(decode_invocation))
 # For the paths that a model declares, and for /predictions if the model reads that itself.
 UNREAD = InferenceRoute("unread", (), pass_unread, can_stream=True, inline_bytes=1 << 62)
 

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.service import Service
+from kserve_v2.front.http.inference_routes import INVOCATIONS
 from kserve_v2.front.http.routing import route_path
 from kserve_v2.protocol.errors import NotFound, listed, quoted
 
@@ -22,7 +23,10 @@ class ModelRoutes:
         self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        allowed = self._declared(scope)
+        allowed, catalog = self._declared(scope), self._service.catalog
+        if not allowed and route_path(scope) == "/invocations" and len(catalog.serving) == 1:
+            # As under `mlflow models serve`, the only model needs no name.
+            allowed["POST"], scope["inference_route"] = list(catalog), INVOCATIONS
         if scope["method"] not in allowed:
             headers = {"allow": ", ".join(allowed)} if allowed else None
             raise HTTPException(405 if allowed else 404, headers=headers)

@@ -28,7 +28,7 @@ class LightGBMModel(BoosterModel):
         fields = dict(line.split("=", 1) for line in header if "=" in line)
         self.objective = fields.get("objective", "custom").split()[0]
         self.is_classifier = self.objective in _CLASSIFYING
-        return _features(self.booster)
+        return features_of(self.booster)
 
     def _scores(self, matrix: Array, all_trees: bool) -> Array:
         # The file ends at the best iteration, unless it was saved with another.
@@ -53,7 +53,7 @@ def read_booster(file: Path) -> Any:
         ) from None
 
 
-def _features(booster: Any) -> Features:
+def features_of(booster: Any) -> Features:
     names = booster.feature_name()
     count = len(names)
     if names == [f"Column_{index}" for index in range(count)]:

@@ -9,7 +9,9 @@ import orjson
 from kserve_v2 import Datatype, InvalidRequest, LoadError, TensorSpec
 from kserve_v2_adapters.common import samples, table_samples
 from kserve_v2_adapters.common.batch_probe import Sampler
-from kserve_v2_adapters.common.tables import SINGLE_INPUT, Column, Form, Kind, Table
+from kserve_v2_adapters.common.columns import Column, Kind, to_frame
+from kserve_v2_adapters.common.dates import Dates
+from kserve_v2_adapters.common.tables import SINGLE_INPUT, Form, Table
 from kserve_v2_adapters.common.tensors import (
     AnyShapeSpec,
     Array,
@@ -48,7 +50,8 @@ def specs_of(schema: Any, unnamed: str) -> list[TensorSpec]:
         name = name if entry.name is None else str(entry.name)
         if not schema.is_tensor_spec():
             datatype = COLUMN_TYPES[column_type(entry)][1]
-            specs.append(AnyShapeSpec(name, datatype, [-1], optional=entry.required is False))
+            optional, is_nested = entry.required is False, column_type(entry) == NESTED
+            specs.append(AnyShapeSpec(name, datatype, [-1], optional=optional, json=is_nested))
             continue
         try:
             specs.append(TensorSpec(name, Datatype.of(entry.type), entry.shape))
@@ -60,6 +63,9 @@ def specs_of(schema: Any, unnamed: str) -> list[TensorSpec]:
 class Inputs:
     """For a model with no signature, whose inputs can only be guessed from the request."""
 
+    takes_table = True
+    table = Table(Form.FRAME, [], certain=False)
+
     def __init__(self) -> None:
         self.specs: list[TensorSpec] = []
 
@@ -67,26 +73,24 @@ class Inputs:
         return []
 
     def convert(self, inputs: Tensors) -> Any:
-        import pandas as pd
-
         if not inputs:
             raise InvalidRequest("the request has no inputs; send at least one")
+        rows = next(iter(inputs.values())).size
+        if len(inputs) > 1 and all(each.shape in ((rows,), (rows, 1)) for each in inputs.values()):
+            return to_frame(self.table.column_values(inputs))
         arrays = {
             name: as_text(name, array) if array.dtype.hasobject else array
             for name, array in inputs.items()
         }
-        if len(arrays) == 1:
-            return next(iter(arrays.values()))
-        rows = next(iter(arrays.values())).size
-        if all(array.shape in ((rows,), (rows, 1)) for array in arrays.values()):
-            return pd.DataFrame({name: array.ravel() for name, array in arrays.items()})
-        return arrays
+        return next(iter(arrays.values())) if len(arrays) == 1 else arrays
 
 
 class TensorInputs(Inputs):
     def __init__(self, schema: Any) -> None:
         self.specs = specs_of(schema, SINGLE_INPUT)
         self._named = schema.has_input_names()
+        matrices = [len(spec.shape) == 2 and spec.datatype.kind != "bytes" for spec in self.specs]
+        self.takes_table = matrices == [True] and not self._named
         self._dtypes = [entry.type for entry in schema.inputs]
 
     def samplers(self, *, with_optional: bool) -> list[Sampler]:
@@ -121,7 +125,7 @@ class TensorInputs(Inputs):
 
 
 class ColumnInputs(Inputs):
-    def __init__(self, schema: Any) -> None:
+    def __init__(self, schema: Any, dates: Dates) -> None:
         self.specs = specs_of(schema, SINGLE_INPUT)
         entries = {spec.name: entry for spec, entry in zip(self.specs, schema.inputs, strict=True)}
         self._types = {name: column_type(entry) for name, entry in entries.items()}
@@ -129,17 +133,16 @@ class ColumnInputs(Inputs):
             name: index if entry.name is None else entry.name
             for index, (name, entry) in enumerate(entries.items())
         }
-        self._columns = {name: _column(name, kind) for name, kind in self._types.items()}
+        self._columns = {name: _column(name, entry, dates) for name, entry in entries.items()}
+        self.table = Table(Form.FRAME, list(self._columns.values()))
 
     def samplers(self, *, with_optional: bool) -> list[Sampler]:
         names = [spec.name for spec in self.specs if with_optional or not spec.optional]
-        if not names or any(self._types[name] == NESTED for name in names):
+        if not names:
             return []
         return table_samples.samplers(Table(Form.FRAME, [self._columns[name] for name in names]))
 
     def convert(self, inputs: Tensors) -> Any:
-        import pandas as pd
-
         inputs = self._by_column(inputs)
         _check_names(self.specs, inputs)
         for name, array in inputs.items():
@@ -147,7 +150,7 @@ class ColumnInputs(Inputs):
                 raise bad_input(name, f"shape {list(array.shape)} is empty; send at least one row")
         sent = [column for name, column in self._columns.items() if name in inputs]
         columns = Table(Form.FRAME, sent).column_values(inputs)
-        return pd.DataFrame(
+        return to_frame(
             {self._labels[name]: self._typed(name, values) for name, values in columns.items()}
         )
 
@@ -165,32 +168,57 @@ class ColumnInputs(Inputs):
 
         if self._types[name] == NESTED:
             try:
-                cells = [orjson.loads(each) if type(each) is str else None for each in values]
+                cells = [orjson.loads(each) if type(each) is bytes else each for each in values]
             except orjson.JSONDecodeError as error:
                 raise bad_input(name, f"each element must be JSON text ({error})") from None
             return pd.Series(cells, dtype=object)
-        if values.dtype.hasobject:
-            return pd.Series(values, dtype=object)
+        if self._types[name] == "datetime":  # A signature takes local times, but no zone.
+            return pd.DatetimeIndex(values).tz_localize(None).to_numpy()
         datatype = COLUMN_TYPES[self._types[name]][1]
-        return values if datatype is Datatype.BYTES else _cast(name, values, datatype)
+        return (
+            values
+            if datatype is Datatype.BYTES or values.dtype == object
+            else _cast(name, values, datatype)
+        )
 
 
-class _BinaryColumn(Column):
-    def _from_text(self, name: str, values: Array) -> Any:
+class _UnreadColumn(Column):
+    def _from_cells(self, name: str, values: Array) -> Any:
         return values
 
 
-def _column(name: str, mlflow_type: str) -> Column:
-    if mlflow_type == "binary":
-        return _BinaryColumn(name, Kind.TEXT)
-    words = samples.WORDS if mlflow_type == "string" else ()
-    return Column(name, COLUMN_TYPES[mlflow_type][0], words=words)
+def _column(name: str, entry: Any, dates: Dates) -> Column:
+    kind = column_type(entry)
+    if kind == NESTED:  # A few rows to try the model with.
+        cells = [orjson.dumps(_example(entry.type, size)) for size in (1, 2, 3)]
+        return _UnreadColumn(name, Kind.TEXT, categories=cells)
+    if kind == "binary":
+        return _UnreadColumn(name, Kind.TEXT)
+    words = samples.WORDS if kind == "string" else ()
+    return Column(name, COLUMN_TYPES[kind][0], words=words, dates=dates)
 
 
-def inputs_of(schema: Any) -> Inputs:
+def _example(kind: Any, size: int) -> Any:
+    if hasattr(kind, "properties"):
+        return {each.name: _example(each.dtype, size) for each in kind.properties}
+    if hasattr(kind, "value_type"):
+        return {word: _example(kind.value_type, size) for word in samples.WORDS[:size]}
+    if hasattr(kind, "dtype"):
+        return [_example(kind.dtype, size)] * size
+    values = {
+        "boolean": size > 1,
+        "integer": size,
+        "long": size,
+        "float": size / 4,
+        "double": size / 4,
+    }
+    return values.get(getattr(kind, "name", ""), samples.WORDS[size])
+
+
+def inputs_of(schema: Any, dates: Dates) -> Inputs:
     if schema is None:
         return Inputs()
-    return TensorInputs(schema) if schema.is_tensor_spec() else ColumnInputs(schema)
+    return TensorInputs(schema) if schema.is_tensor_spec() else ColumnInputs(schema, dates)
 
 
 def params_of(schema: Any, parameters: Mapping[str, Any]) -> dict[str, Any]:

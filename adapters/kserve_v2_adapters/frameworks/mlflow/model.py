@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kserve_v2 import Context, Datatype, InvalidRequest, LoadError, Model, TensorSpec
+from kserve_v2 import Context, Datatype, InvalidRequest, Model, TensorSpec
 from kserve_v2_adapters.common.batch_probe import (
     AUTOMATIC,
     MOST_ROWS,
@@ -15,6 +16,8 @@ from kserve_v2_adapters.common.batch_probe import (
     announce,
     judge,
 )
+from kserve_v2_adapters.common.dates import Dates
+from kserve_v2_adapters.common.loading import check_options
 from kserve_v2_adapters.common.tensors import AnyShapeSpec, Tensors, listed, quoted
 from kserve_v2_adapters.frameworks.mlflow.declared import declared_params, without_defaults
 from kserve_v2_adapters.frameworks.mlflow.files import call_pyfunc, read_pyfunc
@@ -32,11 +35,13 @@ class MLflowModel(Model):
     check_inputs = False
 
     def load(self) -> None:
-        if self.options:
-            raise LoadError(f"the mlflow adapter has no options; remove {listed(self.options)}")
+        check_options(self.options, {"timezone": str})
         self.pyfunc = read_pyfunc(self.path)
         metadata = self.pyfunc.metadata
-        self._inputs = inputs_of(metadata.get_input_schema())
+        self._inputs = inputs_of(metadata.get_input_schema(), Dates.of(self.options))
+        self.takes_table = self._inputs.takes_table
+        if self._inputs.table.has_dates:
+            self.oversize = "whole"  # Any row may be the one that shows which number is the day.
         self._params = metadata.get_params_schema()
         self.request_parameters = declared_params(self._params)
         outputs = metadata.get_output_schema()
@@ -52,7 +57,8 @@ class MLflowModel(Model):
 
     def predict(self, inputs: Tensors, context: Context) -> Tensors:
         given = without_defaults(context.parameters, self.request_parameters)
-        results = self.run(inputs, params_of(self._params, given))
+        run = partial(self.run, params=params_of(self._params, given))
+        results = self._inputs.table.by_request(run, inputs, context)
         wanted = context.outputs
         if self.check_outputs or not all(request.outputs for request in context.requests):
             return results

@@ -38,23 +38,23 @@ def _to_array(values: Any) -> Array:
         values = np.fromiter(cells, object, len(cells))
     array: Array = np.atleast_1d(values)
     if array.dtype.kind in "Mm":
-        return np.where(np.isnat(array), "", array.astype(str)).astype(object)
+        return np.where(np.isnat(array), np.array(None), array.astype(str))
     if array.dtype.kind in "SUT":
         return array.astype(object)
     if not array.dtype.hasobject:
         return array
-    if array.size and all(
-        isinstance(each, int | float | np.number | np.bool_) for each in array.flat
-    ):
-        return np.array(array.tolist())
+    numbers = [isinstance(each, int | float | np.number | np.bool_) for each in array.flat]
+    gaps = pd.isna(array)
+    if not gaps.all() and (gaps.ravel() | numbers).all():
+        return np.array(np.where(gaps, np.nan, array).tolist())
     return np.array([_to_text(each) for each in array.flat], object).reshape(array.shape)
 
 
-def _to_text(cell: Any) -> str | bytes:
+def _to_text(cell: Any) -> str | bytes | None:
     import pandas as pd
 
     if isinstance(cell, str | bytes):
         return cell
     if pd.api.types.is_scalar(cell) and pd.isna(cell):
-        return ""
+        return None
     return cell.isoformat() if hasattr(cell, "isoformat") else to_json(cell)

@@ -2,15 +2,22 @@
 
 import datetime
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from kserve_v2 import LoadError
+from kserve_v2_adapters.common.booster_table import column_of
+from kserve_v2_adapters.common.columns import Column, Kind
 from kserve_v2_adapters.common.samples import WORDS
-from kserve_v2_adapters.common.tables import Column, Kind
+from kserve_v2_adapters.frameworks.sklearn.boosters import (
+    LIBRARIES,
+    BoosterEstimator,
+    booster_features,
+    library_of,
+)
 
 # Attributes of a wrapper that hold the fitted estimators which get its input, or one of them.
 _INNER = (
@@ -49,6 +56,21 @@ def describe(estimator: Any, columns: Sequence[Column]) -> None:
     for column in columns:
         column.certain = column.used = False
     _follow(estimator, list(columns), direct=True)
+
+
+def read_categoricals(
+    estimator: Any, columns: Sequence[Column], declared: Mapping[str, Any]
+) -> None:
+    """A booster that gets the table itself wants its categorical columns in that dtype."""
+    features = booster_features(next(_steps(estimator), None), declared)
+    if features is None and declared:
+        raise LoadError('option "categories" is for an XGBoost or LightGBM model; remove it')
+    for index, categories in features.categories.items() if features else ():
+        if features and categories and index < len(columns):
+            column = columns[index]
+            column.refuses_unknown = features.refuses_unknown
+            column.kind = column_of(column.name, categories).kind
+            column.categories, column.certain, column.is_categorical = categories, True, True
 
 
 def _follow(estimator: Any, columns: list[Column], direct: bool) -> list[Column] | None:
@@ -98,6 +120,9 @@ def _read_step(step: Any, columns: list[Column], direct: bool) -> None:
         if any(column.used for column in columns) and not getattr(step, "passthrough", False):
             return
     _mark_used(columns)
+    if not _is_stock(step) or _is(step, "FunctionTransformer"):
+        for column in columns:
+            column.meets_own_code = True
     if _is(step, "DictVectorizer") and direct:
         raise LoadError(
             "the estimator takes dicts, which the protocol cannot carry; "
@@ -206,7 +231,7 @@ def _is(estimator: Any, class_name: str) -> bool:
 
 
 def _is_stock(step: Any) -> bool:
-    return type(step).__module__.startswith("sklearn.")
+    return library_of(step) in ("sklearn", *LIBRARIES) or isinstance(step, BoosterEstimator)
 
 
 def _is_vectorizer(step: Any) -> bool:

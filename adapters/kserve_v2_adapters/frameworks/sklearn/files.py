@@ -1,5 +1,7 @@
 """Opens a saved estimator: joblib, pickle or skops."""
 
+import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from kserve_v2 import LoadError
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.common.tensors import listed, summary
+from kserve_v2_adapters.frameworks.sklearn.main_names import find_definition
 
 
 def read_estimator(file: Path, trusted: Sequence[str] = ()) -> Any:
@@ -15,9 +18,7 @@ def read_estimator(file: Path, trusted: Sequence[str] = ()) -> Any:
     try:
         if file.suffix == ".skops":
             return _read_skops(file, trusted)
-        import joblib
-
-        return joblib.load(file)  # It reads plain pickles too.
+        return _read_pickle(file)
     except LoadError:
         raise
     except ModuleNotFoundError as error:
@@ -32,11 +33,32 @@ def read_estimator(file: Path, trusted: Sequence[str] = ()) -> Any:
         )
         if "__main__" in str(error):
             fix = (
-                "move the training script's own functions and classes to a module in the "
-                "model's folder, import them from there, and save it again"
+                "move the training script's own functions and classes to a .py file in the "
+                "model's folder"
             )
         cause = f"{type(error).__name__}: {summary(error)}"
         raise LoadError(f"cannot read {file.name} ({cause}); {fix}") from None
+
+
+def _read_pickle(file: Path) -> Any:
+    import joblib
+
+    main, lent = sys.modules["__main__"], []
+    try:
+        while True:
+            try:
+                return joblib.load(file)  # It reads plain pickles too.
+            except AttributeError as error:
+                wanted = re.search(r"attribute '(\w+)", str(error))
+                if not wanted or "'__main__'" not in str(error) or wanted[1] in lent:
+                    raise
+                if (found := find_definition(wanted[1], file.parent)) is None:
+                    raise
+                setattr(main, wanted[1], found)
+                lent.append(wanted[1])
+    finally:
+        for name in lent:
+            delattr(main, name)
 
 
 def _read_skops(file: Path, trusted: Sequence[str]) -> Any:

@@ -4,6 +4,7 @@ import logging
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from kserve_v2_adapters.common.batch_probe import AUTOMATIC, choose_batch_size
 from kserve_v2_adapters.common.loading import check_options
 from kserve_v2_adapters.common.table_samples import samplers
 from kserve_v2_adapters.common.tensors import AnyShapeSpec, Array, Tensors, summary
+from kserve_v2_adapters.frameworks.sklearn.boosters import as_estimator
 from kserve_v2_adapters.frameworks.sklearn.files import read_estimator
 from kserve_v2_adapters.frameworks.sklearn.table import find_table
 from kserve_v2_adapters.frameworks.sklearn.trees.scorer import Scorer
@@ -21,6 +23,13 @@ from kserve_v2_adapters.frameworks.sklearn.trees.stand_in import with_treelite
 log = logging.getLogger("kserve_v2.adapters")
 
 METHODS = ("predict", "predict_proba", "decision_function", "transform")
+_OPTIONS = {
+    "categories": Mapping,
+    "columns": Mapping,
+    "timezone": str,
+    "treelite": bool,
+    "trusted": list,
+}
 _MOST_DENSE_ELEMENTS = 1 << 27
 
 
@@ -30,16 +39,17 @@ class SklearnModel(Model):
     platform = "sklearn"
     max_batch_size = AUTOMATIC
     check_inputs = False
+    takes_table = True
     _scorer: Scorer | None = None  # if tensors can go straight to the trees
 
     def load(self) -> None:
-        check_options(self.options, {"columns": Mapping, "treelite": bool, "trusted": list})
-        self.estimator = read_estimator(self.file, self.options.get("trusted", ()))
+        check_options(self.options, _OPTIONS)
+        self.estimator = as_estimator(read_estimator(self.file, self.options.get("trusted", ())))
         methods = self._methods()
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")  # They would be about made-up rows.
             first = getattr(self.estimator, methods[0])
-            self.table, row = find_table(self.estimator, first, self.options.get("columns", {}))
+            self.table, row = find_table(self.estimator, first, self.options)
             if row is None:
                 self._check_fitted()
             self.outputs = self._output_specs(methods, row)
@@ -48,12 +58,14 @@ class SklearnModel(Model):
                 self._scorer = None if self.options.get("columns") else scorer
         self.inputs = self.table.specs()
         self.example = row or {}
+        if self.table.has_dates:
+            self.oversize = "whole"  # Any row may be the one that shows which number is the day.
         self._datatypes = {spec.name: spec.datatype for spec in self.outputs}
         if self.max_batch_size == AUTOMATIC:
             self.max_batch_size = choose_batch_size(self.file, self.run, samplers(self.table))
 
     def predict(self, inputs: Tensors, context: Context) -> Tensors:
-        return self.run(inputs, context.outputs)
+        return self.table.by_request(partial(self.run, outputs=context.outputs), inputs, context)
 
     def run(self, inputs: Tensors, outputs: Sequence[str] = ()) -> Tensors:
         """The results of the methods of these names, or of all of them."""
@@ -150,10 +162,16 @@ def as_array(method: str, result: Any) -> Array:
     return array
 
 
+def _as_text(value: Any) -> str | None:
+    return None if isinstance(value, float) and math.isnan(value) else str(value)
+
+
 def _as_declared(array: Array, datatype: Datatype) -> Array:
     """A transformer's type can follow its input's, but the metadata has promised one."""
     if datatype is Datatype.BYTES:
-        texts = [each if isinstance(each, str | bytes) else str(each) for each in array.flat]
+        texts = [
+            each if isinstance(each, str | bytes | None) else _as_text(each) for each in array.flat
+        ]
         return np.array(texts, dtype=object).reshape(array.shape)
     if datatype.kind == "float" and array.dtype.kind in "biu":
         return array.astype(datatype.dtype)

@@ -8,40 +8,46 @@ from typing import Any
 import numpy as np
 
 from kserve_v2 import LoadError
+from kserve_v2_adapters.common.columns import Column, Kind
+from kserve_v2_adapters.common.dates import Dates
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.common.samples import WORDS
 from kserve_v2_adapters.common.table_samples import samplers
-from kserve_v2_adapters.common.tables import SINGLE_INPUT, Column, Form, Kind, Table
+from kserve_v2_adapters.common.tables import SINGLE_INPUT, Form, Table
 from kserve_v2_adapters.common.tensors import Tensors, listed, quoted
-from kserve_v2_adapters.frameworks.sklearn.columns import describe, fitted_shape
+from kserve_v2_adapters.frameworks.sklearn.columns import describe, fitted_shape, read_categoricals
 
 _MOST_GUESSES, _MOST_DATE_TRIALS = 300, 32
 
 
 def find_table(
-    estimator: Any, method: Callable[[Any], Any], declared: Mapping[str, Any]
+    estimator: Any, method: Callable[[Any], Any], options: Mapping[str, Any]
 ) -> tuple[Table, Tensors | None]:
-    """The table, and a row that `method` accepts, if any. `declared` holds columns' kinds."""
-    tables = list(_candidates(estimator, declared))
+    """The table, and a row that `method` accepts, if any."""
+    tables = list(_candidates(estimator, options))
     for table in tables:
         if (row := _accepted_row(table, method, tries=8)) is not None:
             break
     else:
-        table = tables[0]
+        table = replace(tables[0], may_want_names=not tables[0].certain)
         row = _guess_kinds(table, method) if table.form is Form.FRAME else None
     if row is not None and table.form is Form.FRAME:
         row = _find_parsed_dates(table, method, row)
     return replace(table), row  # a copy, since a table remembers what its columns were
 
 
-def _candidates(estimator: Any, declared: Mapping[str, Any]) -> Iterator[Table]:
+def _candidates(estimator: Any, options: Mapping[str, Any]) -> Iterator[Table]:
+    declared, dates = options.get("columns", {}), Dates.of(options)
     names, width, certain = fitted_shape(estimator)
     if declared and not (names and certain):
         names, certain = list(declared), True
     if names:
         require("pandas", extra="sklearn", packages="pandas")
         columns = _described(estimator, names)
+        read_categoricals(estimator, columns, options.get("categories", {}))
         _declare(columns, declared)
+        for column in columns:
+            column.dates = dates
         yield Table(Form.FRAME, columns, certain)
         if not any(column.is_text for column in columns):
             yield Table(Form.FRAME, columns, certain, np.float32)
@@ -76,6 +82,7 @@ def _declare(columns: list[Column], declared: Mapping[str, Any]) -> None:
         if column.kind != kind:
             column.categories = column.words = ()
         column.kind, column.certain, column.used = Kind(kind), True, True
+        column.meets_own_code &= column.kind is not Kind.NUMBER
 
 
 def _accepted_row(table: Table, method: Callable[[Any], Any], tries: int) -> Tensors | None:
@@ -97,15 +104,20 @@ def _accepts(table: Table, method: Callable[[Any], Any], row: Tensors) -> bool:
 
 def _find_parsed_dates(table: Table, method: Callable[[Any], Any], row: Tensors) -> Tensors:
     """Code that parses dates takes numbers too, but it alone takes a date and no other text."""
-    unknown = [
-        each for each in table.columns if each.used and not each.certain and not each.is_text
-    ]
-    for column in unknown[:_MOST_DATE_TRIALS]:
+    unknown = [each for each in table.columns if each.used and not each.certain]
+    for column in [each for each in unknown if each.kind is not Kind.DATE][:_MOST_DATE_TRIALS]:
         date, word = (
             {**row, column.name: np.array([each], object)} for each in (b"2024-05-31", b"x")
         )
         if _accepts(table, method, date) and not _accepts(table, method, word):
             column.kind, column.categories, row = Kind.TEXT, (), date
+            # Code that expects the day first misreads ISO dates, so it gets the caller's own text.
+            pair = {name: np.repeat(values, 2) for name, values in row.items()}
+            pair[column.name] = np.array([b"2024-05-03", b"2024-05-31"], object)
+            column.is_parsed = _accepts(table, method, pair)
+            if column.is_parsed and column.dates.zone:
+                column.kind = Kind.DATE
+                column.kind = Kind.DATE if _accepts(table, method, row) else Kind.TEXT
     return row
 
 

@@ -63,7 +63,7 @@ class XGBoostModel(BoosterModel):
             for all_trees in (False, True)
             for margins in (False, True)
         }
-        return _features(booster)
+        return features_of(booster)
 
     def _scores(self, matrix: Array, all_trees: bool, margins: bool = False) -> Array:
         try:
@@ -119,7 +119,7 @@ def saved_as(booster: Any) -> str:
     return str(json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type", ""))
 
 
-def _features(booster: Any) -> Features:
+def features_of(booster: Any) -> Features:
     names = booster.feature_names or ()
     categories: dict[int, list[Any]] = {}
     garbled = []

@@ -48,7 +48,12 @@ def _is_full(array: Array, nested: Any) -> bool:
     """numpy reads None as false, and keeps uneven lists as objects."""
     if array.dtype.kind == "b":
         return bool(array.tolist() == nested)
-    return not array.dtype.hasobject or all(isinstance(each, str | bytes) for each in array.flat)
+    return not array.dtype.hasobject or all(map(_is_text, array.flat))
+
+
+def _is_text(value: Any) -> bool:
+    """Or missing text, which pandas marks with NaN."""
+    return isinstance(value, str | bytes | None) or (isinstance(value, float) and value != value)
 
 
 def _leaves(field: Field, value: Any, depth: int) -> Any:
@@ -76,7 +81,7 @@ def _unhinted(value: Any) -> Array:
     array = np.atleast_1d(array)
     if array.dtype.kind in "biuf" or array.dtype == Datatype.BF16.dtype:
         return array
-    if all(isinstance(each, str | bytes) for each in array.flat):
+    if all(map(_is_text, array.flat)):
         return array.astype(object)
     return _objects([json_text(row) for row in (value if isinstance(value, list) else array)])
 

@@ -43,9 +43,12 @@ class _KServeModel(Model, ABC):
         started = time.perf_counter()
         if len(inputs) > 1:
             inputs = self._chosen(inputs, context.parameters.get("content_type") == "pd")
-        outputs = self._answer(inputs)
+        outputs = self._answer_batch(inputs, context)
         self._seconds.observe(time.perf_counter() - started, len(context.requests))
         return {name: outputs[name] for name in context.outputs if name in outputs} or outputs
+
+    def _answer_batch(self, inputs: Tensors, context: Context) -> Tensors:
+        return self._answer(inputs)
 
     def _chosen(self, inputs: Tensors, is_frame: bool) -> Tensors:
         """The columns of a frame, or else the first input."""
@@ -71,6 +74,9 @@ class _KServeModel(Model, ABC):
 
 
 class Sklearn(_KServeModel, SklearnModel):
+    def _answer_batch(self, inputs: Tensors, context: Context) -> Tensors:
+        return self.table.by_request(self._answer, inputs, context)
+
     def _columns(self) -> tuple[int, Sequence[str]]:
         if not self.table.certain:
             return 0, ()

@@ -105,7 +105,10 @@ def _flat(output: ResponseOutput) -> Array:
 def _from_elements(name: str, elements: list[Any], declared: Datatype) -> Array:
     if not elements:
         return np.empty(0, declared.dtype)
-    if all(isinstance(each, str | bytes | bytearray) for each in elements):
+    present = [each for each in elements if each is not None and each == each]
+    if all(isinstance(each, str | bytes | bytearray) for each in present) and (
+        present or declared is Datatype.BYTES
+    ):
         return np.fromiter(elements, object, len(elements))
     if declared.kind == "integer" and all(type(each) is int for each in elements):
         with suppress(OverflowError):

@@ -80,7 +80,11 @@ def _to_data(name: str, array: Array, from_json: bool) -> TensorData:
         return TensorData.of(array, np.ndarray.tolist)
     elements = array.ravel().tolist()
     try:
-        return TensorData([each.decode() for each in elements] if from_json else elements)
+        return TensorData(
+            [each.decode() if type(each) is bytes else each for each in elements]
+            if from_json
+            else elements
+        )
     except UnicodeDecodeError:
         raise InvalidRequest(f"input {quoted(name)} is not UTF-8; send it as base64") from None
 

@@ -20,6 +20,9 @@ from kserve_v2_adapters.servers.mlserver.interface.utils import generate_uuid
 from kserve_v2_adapters.servers.mlserver.payloads import common_headers, mergeable, to_payload
 
 STREAM_CONCURRENCY = 64
+_TABLE_RUNTIMES = tuple(
+    f"mlserver.runtimes.{name}" for name in ("sklearn", "xgboost", "lightgbm", "mlflow")
+)
 
 
 class RuntimeModel(Model):
@@ -42,6 +45,8 @@ class RuntimeModel(Model):
         if not runtime.ready:
             self.load_notes = [f"load() returned {loaded!r}, so it is not ready; return True"]
         await self._describe()
+        has_columns = all(len(spec.shape) == 1 for spec in self.inputs)
+        self.takes_table = has_columns and type(runtime).__module__.endswith(_TABLE_RUNTIMES)
         self._add_routes()
         if type(runtime).predict_stream is not MLModel.predict_stream:
             self.streams_on_request = True

@@ -140,9 +140,9 @@ def _to_response_output(series: Any, use_bytes: bool = True) -> ResponseOutput:
             datatype=to_datatype(values.dtype),
             data=TensorData.of(values),
         )
-    cells = series.tolist()
-    if all(isinstance(cell, str | bytes) for cell in cells):
-        return text_column(name, cells, "str", use_bytes)
     missing = sys.modules["pandas"].NA
-    documents = [encode_to_json(None if c is missing else convert_nan(c), False) for c in cells]
+    cells = [None if cell is missing else convert_nan(cell) for cell in series.tolist()]
+    if all(isinstance(cell, str | bytes | None) for cell in cells):
+        return text_column(name, cells, "str", use_bytes)
+    documents = [encode_to_json(cell, False) for cell in cells]
     return text_column(name, documents, PandasCodec.JsonContentType, use_bytes)
