@@ -32,10 +32,10 @@ async def _report(finder: Finder, models: dict[str, Found], options: Options) ->
         await service.control.start(service.control.plan_start(models), models)
         for name in sorted(models):
             for model in catalog.serving.get(name, {}).values():
-                verdict, cause = await _verdict(service, model)
+                verdict, remark = await _verdict(service, model)
                 verdicts[verdict] += 1
                 lines.append(f"{verdict:12}{banner.summary(model)}")
-                lines += [f"  because   {cause}"] * bool(cause)
+                lines += [remark] * bool(remark)
                 lines += [f"  ignored   {note}" for note in model.notes]
                 lines += [f"  differs   {each}" for each in model.description.warnings]
             if status := catalog.absent.get(name):
@@ -46,7 +46,6 @@ async def _report(finder: Finder, models: dict[str, Found], options: Options) ->
     lines += [f"skipped     {folder}: it holds no model" for folder in finder.skipped]
     differing = {model.name for model in catalog if model.description.warnings}
     lines.append(f"{verdicts['served']} served, {verdicts['cannot run']} cannot run")
-    lines[-1] += f", {verdicts['untested']} untested" if verdicts["untested"] else ""
     lines[-1] += f", {len(differing)} would answer differently" if differing else ""
     passed = bool(models) and not verdicts["cannot run"] and not differing
     return "\n".join(map(banner.printable, lines)), passed
@@ -56,8 +55,10 @@ async def _verdict(service: Service, model: ServedModel) -> tuple[str, str]:
     if (error := await trial_call(service, model)) is None:
         return "served", ""
     if model.description.example:
-        return "cannot run", f"a call with its example failed: {error}"
+        return "cannot run", f"  because   a call with its example failed: {error}"
     # A model may rightly refuse made-up values, and one with no specs cannot even be sent any.
     is_fair = model.signature.inputs and not model.description.reads_predictions
-    verdict = "cannot run" if is_fair and error.status >= 500 else "untested"
-    return verdict, f"it has no example, and a call with made-up inputs failed: {error}"
+    cause = f"it has no example, and a call with made-up inputs failed: {error}"
+    if is_fair and error.status >= 500:
+        return "cannot run", f"  because   {cause}"
+    return "served", f"  untested  {cause}"

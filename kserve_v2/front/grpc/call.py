@@ -81,7 +81,8 @@ class Call:
 
     @property
     def headers(self) -> RawHeaders:
-        headers = [each for each in self._headers if each[0] not in RESERVED]
+        # As plain pairs: a never-indexed header is a class of ngh2's, which no worker could get.
+        headers = [(name, value) for name, value in self._headers if name not in RESERVED]
         for index, (name, value) in enumerate(headers):
             if name[-4:] == b"-bin":  # It stays in base64, whose padding a client may leave out.
                 headers[index] = name, value + b"=" * (-len(value) % 4)

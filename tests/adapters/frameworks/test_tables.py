@@ -486,7 +486,8 @@ def test_check_calls_each_model(tmp_path):
     for words in (
         "served      good",
         "cannot run  broken",
-        "untested    picky",
-        "1 served, 1 cannot run, 1 untested",
+        "served      picky",
+        "  untested  it has no example, and a call with made-up inputs failed: no",
+        "2 served, 1 cannot run",
     ):
         assert words in result.stdout

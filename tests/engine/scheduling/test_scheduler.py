@@ -101,7 +101,7 @@ class Caller:
 
 async def started(model, **overrides):
     source = ModelSource("m", "1", model, settings={"isolation": "thread", **overrides})
-    return await start_scheduler(source, Stats(), service=None, member=None)
+    return await start_scheduler(source, Stats(), None, None, lambda: asyncio.sleep(0, 0))
 
 
 async def drain(scheduler):

@@ -130,6 +130,15 @@ def test_a_lawful_oddity_is_answered(peer, sent):
     assert peer.reply()[:3] == (0, "", LIVE)
 
 
+def test_a_never_indexed_header_is_ordinary_metadata(peer):
+    request = raw_request("echo", {"x": np.arange(3, dtype="f4")})
+    peer.send(call(method="ModelInfer", body=prefixed(request), tenant="a"))
+    reply = peer.reply()
+    assert reply.status == 0
+    outputs = ModelInferResponse.FromString(reply.body[5:]).raw_output_contents
+    assert outputs == request.raw_input_contents
+
+
 BOMB = prefixed(gzip.compress(bytes(5 << 20)), 1)
 REFUSALS = {
     "no message": (b"", {}, UNIMPLEMENTED, "exactly one"),

@@ -14,7 +14,14 @@ input [{name: "x" data_type: TYPE_FP32 dims: [4]}]
 output [{name: "y" data_type: TYPE_FP32 dims: [4]}]
 """
 PYTHON = 'backend: "python"' + TENSORS
-MODEL = "class TritonPythonModel:\n    def execute(self, requests): ...\n"
+MODEL = """
+import triton_python_backend_utils as pb_utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        copies = [pb_utils.Tensor("y", each.inputs()[0].as_numpy()) for each in requests]
+        return [pb_utils.InferenceResponse([each]) for each in copies]
+"""
 
 
 def folder_with(root, config, versions=("1",), file="model.py", name="m"):
