@@ -32,6 +32,7 @@ from kserve_v2.protocol.parameters import take_declared
 from kserve_v2.protocol.schedule import UNSCHEDULED
 from kserve_v2.protocol.specs import TensorSpec
 from kserve_v2.protocol.target import Caller, Target
+from kserve_v2.protocol.tasks import task_of
 from kserve_v2.protocol.version import __version__
 
 _EXTENSIONS = (
@@ -109,6 +110,7 @@ class Service:
             "name": name,
             "versions": [version] if version else list(filter(None, self.catalog.serving[name])),
             "platform": signature.platform,
+            **({"task": task.name} if (task := task_of(signature)) else {}),
             "inputs": [_tensor_metadata(spec) for spec in signature.inputs],
             "outputs": [_tensor_metadata(spec) for spec in signature.outputs],
             **({"parameters": signature.parameters} if signature.parameters else {}),

@@ -119,6 +119,7 @@ def _add_protocol(add: Callable[..., None], service: Service) -> None:
 def _metadata(described: dict[str, Any]) -> dict[str, Any]:
     """A model's or a tensor's fields, with their parameters typed."""
     holder = message_class("inference.ModelMetadataResponse")()
+    described.pop("task", None)  # The message has no field for it.
     given = described.get("parameters") or {}
     write_parameters({k: v for k, v in given.items() if v is not None}, holder.parameters)
     tensors = {key: list(map(_metadata, described[key])) for key in _SIDES if key in described}

@@ -44,6 +44,7 @@ class ModelMetadata(BaseModel):
     name: str
     versions: list[str]
     platform: str
+    task: str | None = Field(None, description="What its tensors show it to do, such as `embed`.")
     inputs: list[TensorMetadata]
     outputs: list[TensorMetadata]
     parameters: dict[str, Any] | None = Field(

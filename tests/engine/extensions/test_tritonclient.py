@@ -56,6 +56,7 @@ def metadata(client, **_):
     assert {"statistics", "system_shared_memory"} <= extensions
     assert not {"trace", "cuda_shared_memory"} & extensions
     assert list(map(int, client.get_model_metadata("add_sub")["inputs"][0]["shape"])) == [-1, 4]
+    assert client.get_model_metadata("words")["name"] == "words"  # Only REST has its task.
     config = client.get_model_config("add_sub", "1")
     assert config.get("config", config)["max_batch_size"] == 8
     with pytest.raises(InferenceServerException, match="nosuch"):
