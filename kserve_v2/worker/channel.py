@@ -57,3 +57,4 @@ def _messages(connection: socket.socket, framer: Framer) -> Iterator[tuple[Any, 
         while data := connection.recv(1 << 16):
             for plain, blobs in framer.feed(data):
                 yield from_plain(plain), blobs
+                del plain, blobs  # An idle worker should not hold its last inputs.

@@ -197,7 +197,7 @@ class Runner:
                 if takes_merged:
                     self._running[message.call] = call
                 else:  # Now, so that a sequence's state is found in the order of the calls.
-                    _ = call.requests
+                    call.requests  # noqa: B018
                 if self._cancelled_early:
                     self._cancel_overtaken()
             start(call)

@@ -5,8 +5,10 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
 import psutil
 import pytest
+from tritonclient.http import InferenceServerClient, InferInput
 
 from gates import GATED, held, rows
 from harness import serve, wait_for, write_model
@@ -104,6 +106,15 @@ def test_a_worker_that_dies_is_replaced(server, value, how):
 
 def test_collections_skip_what_a_model_loaded_and_still_free_its_garbage(server):
     assert server.post("collects", rows(0)).data == {"walked": [False], "freed": [True, True]}
+
+
+def test_an_idle_worker_does_not_hold_its_last_inputs(server):
+    worker, size = psutil.Process(pid_of(server, "sleeps")), 48 << 20
+    before = worker.memory_info().rss
+    with InferenceServerClient(f"127.0.0.1:{server.http_port}") as client:
+        x = InferInput("x", [1, size // 4], "FP32")
+        client.infer("sleeps", [x.set_data_from_numpy(np.zeros(x.shape(), "f4"))])
+    wait_for(lambda: worker.memory_info().rss < before + size // 2)
 
 
 def test_queued_requests_wait_for_the_replacement(server, tmp_path):
