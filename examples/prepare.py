@@ -49,6 +49,8 @@ def write_digits(file: Path) -> None:
     # Old versions on purpose: the onnx package's defaults can be ahead of ONNX Runtime.
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     onnx.save(model, file)
+    three = digits.images[3].astype(int).tolist()
+    file.with_name("model.toml").write_text(f"[example]\nimage = [{three}]\n")
 
 
 def main() -> None:

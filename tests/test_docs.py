@@ -92,7 +92,7 @@ def test_the_toml_examples_parse(tmp_path):
 
 
 def test_every_key_and_flag_is_documented():
-    assert first_column(SETTINGS, "model.toml") == {*KEYS, "adapter", "options"}
+    assert first_column(SETTINGS, "model.toml") == {*KEYS, "adapter", "options", "example"}
     flags = set(re.findall(r"^  (--[a-z-]+)", run("serve", "--help").stdout, re.M))
     own = first_column(SETTINGS, "Flags of `serve`")
     assert own | first_column(SETTINGS, "Flags of every serving command") == flags

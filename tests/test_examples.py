@@ -48,6 +48,13 @@ def test_digits_reads_digits(demo):
     assert answer["probabilities"].shape == (10, 10)
 
 
+def test_the_sample_of_digits_is_a_three(demo):
+    [sample] = demo.get("/ui/api/model?name=digits").json["sample"]
+    image = tensor("image", "FP32", list(map(float, sample["data"])), sample["shape"])
+    assert demo.post("digits", image).data["digit"] == [3]
+    assert "/greeter/" in demo.log.partition("Try:")[2]
+
+
 def embed_alone(texts):
     """By onnxruntime, a text at a time and with no padding."""
     session = onnxruntime.InferenceSession(hf_hub_download(MINILM, "onnx/model.onnx"))

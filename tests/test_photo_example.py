@@ -23,4 +23,6 @@ def test_an_uploaded_photo_gets_its_labels_alone_or_in_a_batch():
         assert both["labels"][1] == flower["labels"][0]
         np.testing.assert_allclose(both["scores"][1], flower["scores"][0], atol=1e-4)
         assert server.metric("kserve_v2_executions_total", model="photo") == 2
+        assert "/predictions/photo -F image=@FILE" in server.log
+        assert "daisy" in upload(ROOT / "examples/_photo/flower.jpg")["labels"][0]
         assert "send a whole JPEG" in upload("README.txt")["error"]

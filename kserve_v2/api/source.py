@@ -52,6 +52,7 @@ class ModelSource:
     rank: tuple[int, ...] = ()
     # The first worker's max_batch_size. It stands in the others for one that is found by a test.
     chosen_batch_size: int | None = None
+    example: Mapping[str, Any] = field(default_factory=dict)  # in place of the model's own
 
     @property
     def in_thread(self) -> bool:

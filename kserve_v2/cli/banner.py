@@ -10,7 +10,7 @@ import orjson
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.repository.catalog import Catalog
 from kserve_v2.engine.repository.served import ServedModel
-from kserve_v2.front.console.sample_inputs import sample_inputs
+from kserve_v2.front.console.sample_inputs import sample_files, sample_inputs
 from kserve_v2.front.ports import address
 from kserve_v2.protocol.specs import TensorSpec
 
@@ -83,7 +83,15 @@ def _first_call(catalog: Catalog, options: Options, http_port: int) -> str:
     samples = {m: s for m in plain if (s := sample_inputs(m))}
     if not samples:
         return f"curl {shlex.quote(url)}"
-    model = min(samples, key=lambda m: (_is_long(samples[m]), not m.description.example))
+    model = min(samples, key=lambda m: _effort(m, samples[m]))
+    if files := sample_files(model):
+        url = f"{_local_url(options, http_port)}/predictions/{quote(model.name, safe='')}"
+        fields = [
+            f"{each['name']}=@FILE" if each["name"] in files else f"{each['name']}={value}"
+            for each in samples[model]
+            for value in each["data"]
+        ]
+        return shlex.join(["curl", url, *(word for each in fields for word in ("-F", each))])
     url = shlex.quote(f"{url}/{quote(model.name, safe='')}/infer")
     inputs = samples[model]
     if not _is_long(inputs):
@@ -95,6 +103,12 @@ def _first_call(catalog: Catalog, options: Options, http_port: int) -> str:
         "math.prod(t['shape'])) for t in json.loads(sys.argv[1])]}))"
     )
     return f'python3 -c "{script}" {shlex.quote(short)} | curl {url} -d @-'
+
+
+def _effort(model: ServedModel, inputs: list[dict[str, Any]]) -> tuple[bool, bool, int]:
+    """The command that is easiest to read and run has the least."""
+    is_awkward = _is_long(inputs) or bool(sample_files(model))
+    return is_awkward, not model.description.example, sum(len(each["data"]) for each in inputs)
 
 
 def _is_long(inputs: list[dict[str, Any]]) -> bool:

@@ -72,7 +72,7 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
         signature,
         Settings(**values),
         is_async,
-        _example(model, signature),
+        _example(source.example or model.example, signature),
         {str(name): list(map(str, each)) for name, each in model.output_labels.items()},
         model.reported_config,
         tuple(map(str, model.load_notes)),
@@ -151,11 +151,15 @@ def _check_padding(
             raise LoadError(f"trim_outputs: the model has no output {quoted(name)}")
 
 
-def _example(model: Model, signature: Signature) -> Tensors:
-    if not isinstance(model.example, Mapping):
+def _example(example: Any, signature: Signature) -> Tensors:
+    if not isinstance(example, Mapping):
         return {}
     specs = signature.inputs if signature.check_inputs else ()
+    floats = {spec.name for spec in specs if spec.datatype.kind == "float"}
     try:
-        return conform_outputs(Signature("", (), specs), model.example, ())
+        # People write 1 for 1.0.
+        given = {k: np.asarray(v, float) if k in floats else v for k, v in example.items()}
+        return conform_outputs(Signature("", (), specs), given, ())
     except Exception as error:
-        raise LoadError(f"example must hold valid inputs by name ({error})") from None
+        fault = str(error).replace("output", "input", 1).replace("the model returned", "it has")
+        raise LoadError(f"example must hold valid inputs by name ({fault})") from None

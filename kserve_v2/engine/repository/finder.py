@@ -186,6 +186,7 @@ class Finder:
                         source,
                         settings={**source.settings, **toml.settings},
                         options={**source.options, **toml.options},
+                        example=toml.example or source.example,
                     )
                     for source in sources
                 ]

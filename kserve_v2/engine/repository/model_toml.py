@@ -18,6 +18,7 @@ class ModelToml:
     adapter: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    example: dict[str, Any] = field(default_factory=dict)
 
 
 def read_model_toml(folder: Path) -> ModelToml:
@@ -32,7 +33,22 @@ def read_model_toml(folder: Path) -> ModelToml:
             raise LoadError('adapter must be a name in quotes, like "onnx"')
         if not isinstance(options, dict):
             raise LoadError("options must be a table: put its keys under a line [options]")
-        check_settings(values, ("adapter", "options"))
-        return ModelToml(adapter, normal_form(values), options)
+        example = _example(values.pop("example", {}), folder)
+        check_settings(values, ("adapter", "options", "example"))
+        return ModelToml(adapter, normal_form(values), options, example)
     except (tomllib.TOMLDecodeError, LoadError) as error:
         raise LoadError(f"{file}: {error}") from None
+
+
+def _example(given: Any, folder: Path) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise LoadError("example must be a table: put its inputs under a line [example]")
+    inputs = {}
+    for name, value in given.items():
+        if isinstance(value, dict) and value.keys() == {"file"}:
+            try:
+                value = (folder / str(value["file"])).read_bytes()
+            except OSError as error:
+                raise LoadError(f"example: {error}") from None
+        inputs[name] = value if isinstance(value, list) else [value]
+    return inputs

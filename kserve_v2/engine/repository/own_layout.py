@@ -95,7 +95,14 @@ class OwnLayout:
             )
         folders = dict.fromkeys((file if file.is_dir() else file.parent, model_folder))
         return ModelSource(
-            name, version, adapter, file, tuple(folders), toml.settings, toml.options
+            name,
+            version,
+            adapter,
+            file,
+            tuple(folders),
+            toml.settings,
+            toml.options,
+            example=toml.example,
         )
 
 

@@ -23,6 +23,16 @@ def sample_inputs(model: ServedModel) -> list[dict[str, Any]]:
     return [filler_for(spec) for spec in needed]
 
 
+def sample_files(model: ServedModel) -> dict[str, list[bytes]]:
+    """The inputs of the model's example that are not text, which JSON cannot carry."""
+    return {
+        name: array.ravel().tolist()
+        for name, array in model.description.example.items()
+        if array.dtype.hasobject
+        and any(each and each.decode(errors="replace").encode() != each for each in array.flat)
+    }
+
+
 def filler_for(spec: TensorSpec) -> dict[str, Any]:
     shape = tuple(map(abs, spec.shape))
     return _entry(spec.name, spec.datatype, shape, [_FILLER[spec.datatype.kind]])

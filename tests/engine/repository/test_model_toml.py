@@ -25,6 +25,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
         (b'vary_headers = "x-a"', "a list of names"),
         (b'retry_failed_batches = "no"', "true or false"),
         (b"options = 1", "must be a table"),
+        (b"example = [1]", "example must be a table"),
+        (b'example.x = { file = "cat.jpg" }', "example: .*No such file.*cat.jpg"),
         (b"instances = 1\nadapter = onnx", "line 2"),
         (b"\n# K\xf6ln", "line 2: this is not UTF-8"),
     ],
