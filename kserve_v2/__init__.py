@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from kserve_v2.api.batched import batched
 from kserve_v2.api.context import Context, Request
 from kserve_v2.api.handle import ServerHandle
 from kserve_v2.api.model import Model
@@ -24,6 +25,7 @@ __all__ = [
     "ServerHandle",
     "ServingError",
     "TensorSpec",
+    "batched",
 ]
 
 

@@ -9,6 +9,7 @@ from kserve_v2.observability.logs import configure_logging
 from kserve_v2.protocol.datatypes import narrow_floats, narrow_integers
 from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.outputs import check_rows
+from kserve_v2.protocol.specs import AS_JSON
 from kserve_v2.system.text_files import read_text
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from kserve_v2.protocol.model_config import ModelConfig, config_from_json, config_to_json
 
 __all__ = [
+    "AS_JSON",
     "Dialect",
     "Ensemble",
     "Layout",

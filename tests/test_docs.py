@@ -13,6 +13,7 @@ from kserve_v2.engine.repository.model_toml import read_model_toml
 
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *MANUAL]
+FUNCTIONS = "docs/guides/functions.md"
 SETTINGS = "docs/reference/settings.md"
 
 
@@ -40,16 +41,18 @@ def anchors(page):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     root = tmp_path_factory.mktemp("docs")
-    pages = ["README.md", "docs/get-started.md", "docs/guides/writing-models.md"]
+    pages = ["README.md", "docs/get-started.md", "docs/guides/writing-models.md", FUNCTIONS]
     for source in (source for page in pages for source in blocks(page, "python")):
-        folder = root / re.search(r"class (\w+)", source)[1].lower()
+        folder = root / re.search(r"(?:^# |class )(\w+)", source)[1].lower()
         folder.mkdir()
         (folder / "model.py").write_text(source)
     with serve(root) as running:
         yield running
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/get-started.md", "docs/guides/predictions.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/get-started.md", "docs/guides/predictions.md", FUNCTIONS]
+)
 def test_the_calls_give_the_answers_shown(server, page):
     calls = blocks(page, "console")
     assert calls

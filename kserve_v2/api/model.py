@@ -38,6 +38,8 @@ class Model:
     output_labels: Mapping[str, Sequence[str]] = MappingProxyType({})  # for classification
     http_routes: Sequence[tuple[str, str]] = ()  # methods and paths that `execute` answers
     reads_predictions: bool = False  # calls to /predictions come to `execute` in the same way
+    # Plain JSON bodies hold its arguments, and its output `as_json` is their reply.
+    is_function: bool = False
     # For adapters: what to report in place of the specs and settings, and what they ignored.
     reported_config: Mapping[str, Any] | None = None
     reported_metadata: Mapping[str, Any] = MappingProxyType({})

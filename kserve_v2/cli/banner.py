@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import orjson
 
+from kserve_v2.cli.sample_arguments import as_curl_flags
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.repository.catalog import Catalog
 from kserve_v2.engine.repository.served import ServedModel
@@ -84,14 +85,16 @@ def _first_call(catalog: Catalog, options: Options, http_port: int) -> str:
     if not samples:
         return f"curl {shlex.quote(url)}"
     model = min(samples, key=lambda m: _effort(m, samples[m]))
+    plain_url = f"{_local_url(options, http_port)}/predictions/{quote(model.name, safe='')}"
+    if model.signature.is_function and not model.description.example:
+        return shlex.join(["curl", plain_url, *as_curl_flags(model.signature.inputs)])
     if files := sample_files(model):
-        url = f"{_local_url(options, http_port)}/predictions/{quote(model.name, safe='')}"
         fields = [
             f"{each['name']}=@FILE" if each["name"] in files else f"{each['name']}={value}"
             for each in samples[model]
             for value in each["data"]
         ]
-        return shlex.join(["curl", url, *(word for each in fields for word in ("-F", each))])
+        return shlex.join(["curl", plain_url, *(word for each in fields for word in ("-F", each))])
     url = shlex.quote(f"{url}/{quote(model.name, safe='')}/infer")
     inputs = samples[model]
     if not _is_long(inputs):

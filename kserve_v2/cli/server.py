@@ -13,7 +13,6 @@ from typing import Any, Self
 
 import uvloop
 
-from kserve_v2.api.model import Model
 from kserve_v2.cli import banner
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.repository.first_scan import find_models, first_scan
@@ -27,7 +26,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Server:
-    """Serves model objects by name, each in a thread, or the models at paths or URLs.
+    """Serves models or functions by name, each in a thread, or the models at paths or URLs.
 
     As a context manager it runs in the background, and is ready on entry. `run` blocks instead.
     The options are the command's flags. A port of 0 is any free one; the attribute of the same
@@ -35,7 +34,7 @@ class Server:
     """
 
     def __init__(
-        self, models: Mapping[str, Model] | PathLike | Sequence[PathLike], **options: Any
+        self, models: Mapping[str, object] | PathLike | Sequence[PathLike], **options: Any
     ) -> None:
         self._options = Options(**options)
         self._finder, self._found = find_models(models, self._options)

@@ -228,5 +228,6 @@ def _streams(name: str, transport: str) -> Unsupported:
 
 
 def _tensor_metadata(spec: TensorSpec) -> dict[str, Any]:
-    more = {"parameters": {"columns": list(spec.columns)}} if spec.columns else {}
+    facts = {"columns": list(spec.columns), "schema": spec.schema}
+    more = {"parameters": {k: v for k, v in facts.items() if v}} if any(facts.values()) else {}
     return {"name": spec.name, "datatype": spec.datatype.value, "shape": list(spec.shape), **more}

@@ -33,6 +33,8 @@ def declare(given: Any) -> Declared:
             declared[name] = {"type": _TYPES[type(value)], "default": value}
         elif type(value) is type and value in _TYPES:
             declared[name] = {"type": _TYPES[value]}
+        elif type(value) is dict and str(value.get("type")) in _WANTED:  # a JSON Schema
+            declared[name] = value
         else:
             raise LoadError(
                 f"request_parameters: {quoted(name)} must be bool, int, float or str, "

@@ -1,13 +1,16 @@
 """What a model says about its tensors."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from kserve_v2.protocol.datatypes import BY_NAME, Datatype
 from kserve_v2.protocol.errors import quoted, suggestion
 from kserve_v2.protocol.parameters import Declared
+
+AS_JSON = "as_json"  # the output of a function that holds its whole result, as JSON text
 
 
 @dataclass(frozen=True, init=False)
@@ -19,6 +22,7 @@ class TensorSpec:
     call of `execute` whatever the shapes of their `ragged` inputs. In plain JSON bodies, a `json`
     input takes any value as its JSON text, and an `untyped` one its values' datatype and shape.
     `columns` names the places of an output's last dimension, such as a classifier's classes.
+    `schema` is a JSON Schema of the tensor's plain value. It describes, and checks nothing.
     """
 
     name: str
@@ -31,6 +35,7 @@ class TensorSpec:
     json: bool
     untyped: bool
     columns: tuple[str, ...]
+    schema: Mapping[str, Any] = field(hash=False)
 
     def __init__(
         self,
@@ -45,6 +50,7 @@ class TensorSpec:
         json: bool = False,
         untyped: bool = False,
         columns: Iterable[object] = (),
+        schema: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"a tensor's name must be a non-empty string, got {name!r}")
@@ -70,6 +76,7 @@ class TensorSpec:
             json=bool(json),
             untyped=bool(untyped),
             columns=names,
+            schema=dict(schema or {}),
         )
 
     def fits(self, shape: tuple[int, ...]) -> bool:
@@ -95,6 +102,7 @@ class Signature:
     mix_parameters: bool = False
     streams_on_request: bool = False
     parameters: Declared = field(default_factory=dict, hash=False)
+    is_function: bool = False
 
     def columns_of(self, output: str, shape: tuple[int, ...]) -> tuple[str, ...]:
         """The names for the last dimension of an output that has this shape, if they fit it."""

@@ -41,6 +41,7 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
         mix_parameters=bool(model.mix_parameters),
         streams_on_request=bool(model.streams_on_request),
         parameters=declare(model.request_parameters),
+        is_function=bool(model.is_function),
     )
     unmerged = signature.mix_parameters or any(spec.ragged for spec in signature.inputs)
     if (unmerged or model.http_routes) and not _overrides(model, "execute"):

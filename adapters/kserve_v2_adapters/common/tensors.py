@@ -72,3 +72,14 @@ def as_text(name: str, array: Array) -> Array:
     except UnicodeDecodeError:
         raise bad_input(name, "the model takes text, but an element is not UTF-8") from None
     return np.fromiter(texts, object, array.size).reshape(array.shape)
+
+
+def to_torch(name: str, array: Array) -> Any:
+    import torch
+
+    if array.dtype.hasobject:
+        raise bad_input(name, "the model takes a tensor of numbers, got BYTES")
+    array = np.require(array, requirements=("C", "W", "A"))
+    if array.dtype == Datatype.BF16.dtype:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

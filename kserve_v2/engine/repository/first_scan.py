@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pkgutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,10 +17,11 @@ from kserve_v2.protocol.errors import LoadError, listed
 
 log = logging.getLogger("kserve_v2")
 _Path = str | os.PathLike[str]
+_FROM_OBJECT = "kserve_v2_adapters.frameworks.python.model:from_object"
 
 
 def find_models(
-    given: Mapping[str, Model] | _Path | Sequence[_Path], options: Options
+    given: Mapping[str, object] | _Path | Sequence[_Path], options: Options
 ) -> tuple[Finder | None, dict[str, Found] | None]:
     """Raises LoadError if there is nothing to serve, now or later.
 
@@ -58,8 +60,9 @@ def first_scan(finder: Finder | None, options: Options) -> dict[str, Found]:
     return models
 
 
-def _source_of(name: str, model: Model) -> ModelSource:
+def _source_of(name: str, model: object) -> ModelSource:
     check_name(name)
     if not isinstance(model, Model):
-        raise TypeError(f"model {name!r} must be an instance of a Model subclass, got {model!r}")
+        model = pkgutil.resolve_name(_FROM_OBJECT)(model)
+    assert isinstance(model, Model)
     return ModelSource(name, ONLY_VERSION, model, settings={"isolation": "thread"})

@@ -1,5 +1,6 @@
 """Our own layout: `<name>/[<version>/]model.<ending>`, or any part of that."""
 
+import re
 from pathlib import Path
 
 from kserve_v2.api.source import ModelSource
@@ -8,6 +9,7 @@ from kserve_v2.engine.repository.model_toml import FILE_NAME, ModelToml, read_mo
 from kserve_v2.protocol.errors import LoadError, listed
 
 ONLY_VERSION = "1"
+_OUR_CODE = re.compile(rb"kserve_v2|^(async )?def predict\(", re.M)
 
 
 def check_name(name: str) -> None:
@@ -122,7 +124,7 @@ def _version_folders(folder: Path) -> list[Path]:
 
 def _is_our_code(file: Path) -> bool:
     """A saved folder may hold a model.py of its framework's own."""
-    return file.is_file() and b"kserve_v2" in file.read_bytes()
+    return file.is_file() and bool(_OUR_CODE.search(file.read_bytes()))
 
 
 def _is_marked(folder: Path) -> bool:

@@ -38,7 +38,7 @@ def with_options(decode: Decode, as_events: bool = False, explains: bool = False
         except InvalidRequest:
             refuse_image(body, target.signature)
             raise
-        as_csv = b"accept" in headers and not as_events and _prefers_csv(headers[b"accept"])
+        as_csv = b"accept" in headers and not as_events and prefers_csv(headers[b"accept"])
         if as_csv or explains or QUERY in headers:
             form, named = _with_query(request.form, headers.get(QUERY, b""), target.signature)
             if explains:
@@ -91,7 +91,7 @@ def _output_names(text: str, signature: Signature) -> list[str]:
 
 
 @lru_cache(64)
-def _prefers_csv(accept: bytes) -> bool:
+def prefers_csv(accept: bytes) -> bool:
     """Of equal weights, a named type beats a wildcard, and then the first wins."""
     if b"csv" not in accept.lower():
         return False

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+from kserve_v2.front.codecs import function_calls
 from kserve_v2.front.codecs.codec import JSON, Encode, Encoded
 from kserve_v2.front.codecs.json_data import from_json, nesting_of
 from kserve_v2.front.codecs.json_text import parse_optional_object
@@ -26,6 +28,9 @@ def decode_generate(
     tensors = document.get("inputs")
     if type(tensors) is list and tensors and type(tensors[0]) is dict:
         return decode_document(document, None, target, only_json=True)
+    if target.signature.is_function:
+        request = function_calls.from_generate(document, headers, target)
+        return request, partial(_encode_result, target)
     return _decode_flat(document, target), partial(_encode_flat, target.dialect.non_finite)
 
 
@@ -72,6 +77,13 @@ def _shape_of(spec: TensorSpec, value: Any, batched: bool) -> tuple[int, ...]:
     if math.prod(shape) != count:
         raise bad_input(spec.name, f"{count} values cannot fill shape {list(spec.shape)}")
     return tuple(shape)
+
+
+def _encode_result(target: Target, response: InferResponse) -> Encoded:
+    if (result := function_calls.result_of(response, target)) is None:
+        return _encode_flat(target.dialect.non_finite, response)
+    status, lines, body = _encode_flat(target.dialect.non_finite, replace(response, outputs={}))
+    return status, lines, b'%b,"output":%b}' % (cast(bytes, body)[:-1], result)
 
 
 def _encode_flat(spelling: str, response: InferResponse) -> Encoded:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
+from kserve_v2.front.codecs import function_calls
 from kserve_v2.front.codecs.codec import JSON, Encode, Encoded
 from kserve_v2.front.codecs.json_writer import nested, write_json
 from kserve_v2.front.codecs.uploaded_inputs import Found, from_body
@@ -15,6 +16,12 @@ _MOST_LISTED = 200  # Proxies refuse long headers.
 def decode_prediction(
     body: bytes, headers: Mapping[bytes, bytes], target: Target
 ) -> tuple[InferRequest, Encode]:
+    if target.signature.is_function:
+        request, skipped = function_calls.from_any_body(body, headers, target)
+        encode = function_calls.result_or(
+            partial(_encode, target.dialect.non_finite), target, b"%b"
+        )
+        return request, with_skipped_lines(encode, skipped)
     request, skipped = read_body(body, headers, target)
     return request, with_skipped_lines(partial(_encode, target.dialect.non_finite), skipped)
 

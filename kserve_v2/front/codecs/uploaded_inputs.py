@@ -22,7 +22,7 @@ from kserve_v2.protocol.tensors import bad_input
 _CSV = ("text/csv", "application/csv", "text/tab-separated-values", "application/vnd.ms-excel")
 _FORM = "application/x-www-form-urlencoded"
 # These say nothing of a body: curl sends the last with any file.
-_VAGUE = ("", "text/plain", "application/octet-stream", _FORM)
+VAGUE_TYPES = ("", "text/plain", "application/octet-stream", _FORM)
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1024}(?:\{\s*[\"}]|\[\s*[\[{\"\d-])")
 _TWO_LINES = re.compile(rb"(?:\xff\xfe|\xfe\xff)[^\r\n]*[\r\n]|[^\0\r\n]*[\r\n]")
 _SHORT_LINE = re.compile(rb"([^\0\r\n.!?:]{1,40})[\r\n]+[^\r\n]")
@@ -46,9 +46,10 @@ def from_body(body: bytes, content_type: str, signature: Signature, found: Found
     if kind == "application/json" or kind.endswith("+json"):
         return _from_json(body, signature, found)
     first = _FIRST_FIELD.match(body) if kind == _FORM else None
-    if first and read_urlencoded(first[0])[0].name in signature.inputs_by_name:
+    name = read_urlencoded(first[0])[0].name if first else None
+    if name in signature.inputs_by_name or (signature.is_function and name in signature.parameters):
         return _from_fields(read_urlencoded(body), signature, found)
-    if kind in _VAGUE and _JSON_START.match(body):
+    if kind in VAGUE_TYPES and _JSON_START.match(body):
         if only is None:
             return _from_json(body, signature, found)
         with suppress(InvalidRequest):  # Unless it names the input, it is that input's text.
@@ -58,10 +59,10 @@ def from_body(body: bytes, content_type: str, signature: Signature, found: Found
                 signature.takes_table and type(document) is list
             ):
                 return _from_json(body, signature, found)
-    if kind in _VAGUE and kind != "text/plain" and only and _is_documents(body, signature):
+    if kind in VAGUE_TYPES and kind != "text/plain" and only and _is_documents(body, signature):
         kind = _CSV[0]
     if kind in _CSV or (
-        kind in _VAGUE and only is None and (signature.inputs or signature.takes_table)
+        kind in VAGUE_TYPES and only is None and (signature.inputs or signature.takes_table)
     ):
         try:
             return from_csv(decode_text(body, content_type), signature, found.skipped_lines)

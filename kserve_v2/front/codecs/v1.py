@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kserve_v2.front.codecs import function_calls
 from kserve_v2.front.codecs.codec import JSON, Encode, Encoded
 from kserve_v2.front.codecs.json_data import NOT_PLAIN, packer_for
 from kserve_v2.front.codecs.json_tables import FRAME_KEYS, from_document, from_frame, read_params
@@ -50,6 +51,10 @@ def decode_v1(
                     return InferRequest(form, {name: array}, "", True), encode
             except NOT_PLAIN:
                 pass
+    if target.signature.is_function:
+        request, frame = function_calls.from_v1(document, headers, target)
+        usual = partial(_encode, False, target.dialect.non_finite)
+        return request, function_calls.result_or(usual, target, frame)
     request, encode = _decode_document(document, target)
     if size and rows and rows[0] and type(rows[0][0]) in (int, float):
         _remember_matrix(size, request.form, encode, target)

@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.protocol.specs import AS_JSON, Signature
 
 _TEXT = {"type": "string"}
 _OUTPUTS = {
@@ -18,7 +19,7 @@ _ENDINGS = ":predict", ":explain", "/generate", "/generate_stream"
 
 
 def with_call_options(document: dict[str, Any], models: Iterable[ServedModel]) -> dict[str, Any]:
-    """A copy. A model that declares parameters gets paths of its own, which list them."""
+    """A copy. A function, or a model that declares parameters, gets paths of its own."""
     templates = {
         path: {method: _with_options(path, each) for method, each in operations.items()}
         for path, operations in document["paths"].items()
@@ -27,9 +28,12 @@ def with_call_options(document: dict[str, Any], models: Iterable[ServedModel]) -
     paths = document["paths"] | templates
     # Of a model's versions the highest comes last, and is the one that these paths call.
     for name, model in {model.name: model for model in models}.items():
-        for path, operations in templates.items() if model.signature.parameters else ():
+        is_described = model.signature.parameters or model.signature.is_function
+        for path, operations in templates.items() if is_described else ():
             if "{version}" not in path and not path.endswith(":explain"):
                 own = {method: _of_model(model, each) for method, each in operations.items()}
+                if model.signature.is_function and path.startswith("/predictions/"):
+                    own = {method: _typed(model.signature, each) for method, each in own.items()}
                 paths[path.replace("{name}", quote(name, ""))] = own
     return document | {"paths": paths}
 
@@ -52,3 +56,21 @@ def _of_model(model: ServedModel, operation: dict[str, Any]) -> dict[str, Any]:
     }
     id = f"{operation['operationId']}_of_{model.name}"
     return operation | {"operationId": id, "parameters": list(parameters.values())}
+
+
+def _typed(signature: Signature, operation: dict[str, Any]) -> dict[str, Any]:
+    """With a function's arguments as the body, and its result as the reply."""
+    arguments = {
+        "type": "object",
+        "properties": {spec.name: spec.schema for spec in signature.inputs}
+        | {**signature.parameters},
+        "required": [spec.name for spec in signature.inputs if not spec.optional],
+        "additionalProperties": False,
+    }
+    kinds = "application/json", "multipart/form-data"
+    reply, result = operation["responses"]["200"], signature.outputs_by_name[AS_JSON].schema
+    content = reply["content"] | {"application/json": {"schema": result}}
+    return operation | {
+        "requestBody": {"content": {kind: {"schema": arguments} for kind in kinds}},
+        "responses": operation["responses"] | {"200": reply | {"content": content}},
+    }

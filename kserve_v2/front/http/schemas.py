@@ -36,7 +36,9 @@ class TensorMetadata(BaseModel):
     datatype: Datatype
     shape: list[int] = Field(description="-1 is any size.")
     parameters: dict[str, Any] | None = Field(
-        None, description="`columns` names the places of the last dimension, such as classes."
+        None,
+        description="`columns` names the places of the last dimension, such as classes. "
+        "`schema` is a JSON Schema of the plain value.",
     )
 
 

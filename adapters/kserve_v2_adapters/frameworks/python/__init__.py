@@ -1,1 +1,1 @@
-"""The adapter for Python files that define a Model."""
+"""The adapter for Python files that define a typed function or a Model."""

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from kserve_v2 import Datatype, TensorSpec
-from kserve_v2_adapters.common.tensors import Tensors, check_inputs
+from kserve_v2_adapters.common.tensors import Tensors, check_inputs, to_torch
 from kserve_v2_adapters.frameworks.torch.program import Program, trains
 from kserve_v2_adapters.frameworks.torch.values import (
     NUMBERS,
     datatype_of,
     named_leaves,
     to_number,
-    to_tensor,
 )
 
 
@@ -75,7 +74,7 @@ class ExportedProgram(Program):
         return self.module(*arguments, **keywords)
 
     def _convert(self, name: str, array: Any) -> Any:
-        return to_number(name, array, "int") if name in self._integers else to_tensor(name, array)
+        return to_number(name, array, "int") if name in self._integers else to_torch(name, array)
 
 
 def _input_names(exported: Any, count: int) -> list[str]:

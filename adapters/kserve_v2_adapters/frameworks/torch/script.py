@@ -14,9 +14,10 @@ from kserve_v2_adapters.common.tensors import (
     bad_input,
     listed,
     quoted,
+    to_torch,
 )
 from kserve_v2_adapters.frameworks.torch.program import Program, RankSpec, trains
-from kserve_v2_adapters.frameworks.torch.values import NUMBERS, datatype_of, to_number, to_tensor
+from kserve_v2_adapters.frameworks.torch.values import NUMBERS, datatype_of, to_number
 
 _DYNAMIC_QUANTISATION = re.compile(r"quantized::\w+_dynamic\(|aten::quantized_(lstm|gru)\(")
 _TENSOR, _TEXT, _TEXTS, _DICT = "Tensor", "str", "List[str]", "Dict[str, Tensor]"
@@ -99,7 +100,7 @@ class ScriptProgram(Program):
         values: dict[str, Any] = dict.fromkeys(self._nullable)
         for name, written in self._types.items():
             if written == _DICT:
-                values[name] = {key: to_tensor(key, array) for key, array in others.items()}
+                values[name] = {key: to_torch(key, array) for key, array in others.items()}
             elif name in self._tuples:
                 kind, parts = self._tuples[name]
                 if any(part in inputs for part in parts):
@@ -107,7 +108,7 @@ class ScriptProgram(Program):
                         raise bad_input(
                             part, f"it is missing; send all of {listed(parts)}, or none"
                         )
-                    values[name] = _nested(kind, (to_tensor(part, inputs[part]) for part in parts))
+                    values[name] = _nested(kind, (to_torch(part, inputs[part]) for part in parts))
             elif name in inputs:
                 values[name] = _convert(name, inputs[name], written)
         return self.module(**values)
@@ -147,7 +148,7 @@ def _nested(kind: Any, tensors: Iterator[Any]) -> Any:
 
 def _convert(name: str, array: Any, written: str) -> Any:
     if written == _TENSOR:
-        return to_tensor(name, array)
+        return to_torch(name, array)
     if written in NUMBERS:
         return to_number(name, array, written)
     rows = 1 if written == _TEXT else "N"

@@ -22,17 +22,6 @@ def datatype_of(name: str, dtype: Any) -> Datatype:
     )
 
 
-def to_tensor(name: str, array: Array) -> Any:
-    import torch
-
-    if array.dtype.hasobject:
-        raise bad_input(name, "the model takes a tensor of numbers, got BYTES")
-    array = np.require(array, requirements=("C", "W", "A"))
-    if array.dtype == Datatype.BF16.dtype:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
 def to_number(name: str, array: Array, kind: str) -> Any:
     kinds = {"bool": ("bool",), "int": ("integer",), "float": ("integer", "float")}[kind]
     if array.size != 1 or Datatype.of(array.dtype).kind not in kinds:

@@ -6,12 +6,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from kserve_v2 import InvalidRequest, LoadError, ServingError, TensorSpec
-from kserve_v2_adapters.common.tensors import Tensors, quoted, summary
-from kserve_v2_adapters.servers.bentoml.arguments import TempDir, read_values
-from kserve_v2_adapters.servers.bentoml.fields import properties, whole
-from kserve_v2_adapters.servers.bentoml.results import columns_of, is_table, to_tensor
+from kserve_v2_adapters.common.hints.arguments import TempDir, faults, read_values
+from kserve_v2_adapters.common.hints.fields import properties, whole
+from kserve_v2_adapters.common.hints.results import OUTPUT, Results, to_tensor
+from kserve_v2_adapters.common.tensors import Tensors, quoted
 
-OUTPUT = "output"
 _UNHINTED = whole(OUTPUT, {})
 
 
@@ -25,8 +24,7 @@ class Api:
             self.parameters = [whole(parameter, takes.model_json_schema(), optional)]
         else:
             self.parameters = properties(takes.model_json_schema())
-        schema = gives.model_json_schema(by_alias=False)
-        self._fields, self._result = properties(schema), whole(OUTPUT, schema)
+        self.results = Results(gives.model_json_schema(by_alias=False))
         if method.batchable and (len(self.parameters) != 1 or method.is_stream):
             raise LoadError(
                 f"the batchable API {quoted(name)} must take one parameter, and cannot stream"
@@ -35,14 +33,6 @@ class Api:
     @property
     def inputs(self) -> list[TensorSpec]:
         return [field.spec for field in self.parameters]
-
-    @property
-    def outputs(self) -> list[TensorSpec]:
-        """None where only the result can tell."""
-        if self._fields:
-            return [field.spec for field in self._fields]
-        is_open = self._result.kind in ("any", "dataframe") and not self._result.depth
-        return [] if is_open else [self._result.spec]
 
     def arguments(self, inputs: Tensors, temp_dir: TempDir) -> tuple[list[Any], dict[str, Any]]:
         """Validated by BentoML's own model of the parameters."""
@@ -82,22 +72,7 @@ class Api:
                 result = gives.model_validate(result)
         except ValidationError as error:
             raise ServingError(f"output {faults(error, OUTPUT)}") from None
-        if is_table(result):
-            return columns_of(result)
-        values = [(self._result, result)]
-        if self._fields and result is not None:
-            read = dict.get if isinstance(result, dict) else getattr
-            values = [(field, read(result, field.name)) for field in self._fields]
-        return {field.name: to_tensor(field, value) for field, value in values if value is not None}
-
-
-def faults(error: ValidationError, root: str) -> str:
-    places = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:5]]
-    return "; ".join(
-        f"{quoted(root + place[4:] if place.split('.')[0] in ('root', '') else place)}: "
-        + summary(message)
-        for place, message in places
-    )
+        return self.results.tensors(result)
 
 
 def _is_root(model: Any) -> bool:

@@ -19,10 +19,12 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from kserve_v2 import InvalidRequest, ServingError
+from kserve_v2_adapters.common.hints import batches
+from kserve_v2_adapters.common.hints.arguments import faults
+from kserve_v2_adapters.common.hints.results import json_text
 from kserve_v2_adapters.common.tensors import Tensors, summary
-from kserve_v2_adapters.servers.bentoml import batches, http_bodies
-from kserve_v2_adapters.servers.bentoml.api import Api, faults
-from kserve_v2_adapters.servers.bentoml.results import json_text
+from kserve_v2_adapters.servers.bentoml import http_bodies
+from kserve_v2_adapters.servers.bentoml.api import Api
 
 # Takes each caller's outputs, the response headers, and whether this reply is the last.
 Answer = Callable[[list[Tensors], dict[str, str], bool], Awaitable[None]]

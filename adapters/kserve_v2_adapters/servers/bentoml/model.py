@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kserve_v2 import InvalidRequest, LoadError, Model, Request
+from kserve_v2 import LoadError, Model, Request
+from kserve_v2_adapters.common.hints.results import chosen
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.common.tensors import Tensors, listed, quoted, summary
 from kserve_v2_adapters.servers.bentoml.outline import HOW_TO_DECLARE
@@ -103,12 +104,7 @@ class BentoModel(Model):
             first.finish()
 
     def _send(self, request: Request, reply: Tensors, final: bool) -> None:
-        known = {spec.name: None for spec in self.outputs} | reply
-        if unknown := [name for name in request.outputs if name not in known]:
-            fault = f"no such output; the model has {listed(known)}"
-            raise InvalidRequest(f"output {quoted(unknown[0])}: {fault}")
-        wanted = [name for name in request.outputs or reply if name in reply]
-        request.send({name: reply[name] for name in wanted}, final=final)
+        request.send(chosen(reply, request.outputs, self.outputs), final=final)
 
     def _import_service(self) -> Any:
         if getattr(self, "isolation", "") == "thread":
@@ -130,7 +126,8 @@ class BentoModel(Model):
 
     def _configure(self, service: Any, api: "Api") -> None:
         method = api.method
-        self.inputs, self.outputs, self.streaming = api.inputs, api.outputs, method.is_stream
+        self.inputs, self.streaming = api.inputs, method.is_stream
+        self.outputs = [field.spec for field in api.results.fields]
         self.timeout_ms = service.config.get("traffic", {}).get("timeout", 0) * 1000
         self.oversize = "whole"
         self.forward_credentials = bool(method.ctx_param)  # It may check them itself.

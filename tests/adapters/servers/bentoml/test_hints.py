@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from harness import serve, tensor, wait_for
-from kserve_v2_adapters.servers.bentoml import batches
+from kserve_v2_adapters.common.hints import batches
 
 SERVICES = {
     "picture": """

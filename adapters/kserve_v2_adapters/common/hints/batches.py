@@ -1,4 +1,4 @@
-"""Joins callers' values for a batchable API, and cuts its result. Both follow `batch_dim`."""
+"""Joins callers' values for a batched function along an axis, and cuts its result."""
 
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -22,7 +22,7 @@ def groups(values: list[Any], axis: int, limit: int) -> list[list[int]]:
     for index, value in enumerate(values):
         if (size := size_of(value, axis)) is None:
             raise InvalidRequest(f"the API is batchable; send a list, or an array with axis {axis}")
-        form = _form(value, axis)
+        form = form_of(value, axis)
         group, total = filling.get(form, ([], 0))
         if not group or total + size > limit:
             found.append(group := [])
@@ -52,7 +52,7 @@ def join(values: list[Any], axis: int) -> Any:
 def cut(result: Any, sizes: list[Any], axis: int) -> list[Any]:
     if (size := size_of(result, axis)) != sum(sizes):
         raise ServingError(
-            f"a batchable API must return a row for each row; it got {sum(sizes)}, "
+            f"a batched function must return a row for each row; it got {sum(sizes)}, "
             f"and returned {type(result).__name__ if size is None else size}"
         )
     spans = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
@@ -69,7 +69,8 @@ def pieces(value: Any, axis: int, limit: int) -> list[Any]:
     return cut(value, [limit] * whole + [rest] * bool(rest), axis)
 
 
-def _form(value: Any, axis: int) -> Any:
+def form_of(value: Any, axis: int) -> Any:
+    """Equal for values that can be joined with none of them changed."""
     if isinstance(value, list | tuple):
         return list
     types = tuple(value.dtypes.items()) if hasattr(value, "iloc") else value.dtype

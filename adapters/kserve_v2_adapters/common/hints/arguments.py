@@ -1,4 +1,7 @@
-"""Turns a request's tensors into the values that an API's parameters take."""
+"""Turns a request's tensors into the values that a function's parameters take.
+
+In a BYTES tensor, an element that is not `bytes` is a value of a JSON body, as it was sent.
+"""
 
 import io
 import json
@@ -10,16 +13,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import ValidationError
 
 from kserve_v2 import Datatype
-from kserve_v2_adapters.common.tensors import Array, Tensors, as_text, bad_input, listed, summary
-from kserve_v2_adapters.frameworks.torch.values import to_tensor
-from kserve_v2_adapters.servers.bentoml.fields import NUMBERS, Field
+from kserve_v2_adapters.common.hints.fields import NUMBERS, Field
+from kserve_v2_adapters.common.tensors import (
+    Array,
+    Tensors,
+    as_text,
+    bad_input,
+    listed,
+    quoted,
+    summary,
+    to_torch,
+)
 
 TempDir = Callable[[], str]
 
 
-def read_values(fields: list[Field], inputs: Tensors, temp_dir: TempDir) -> dict[str, Any]:
+def read_values(
+    fields: list[Field], inputs: Tensors, temp_dir: TempDir = tempfile.gettempdir
+) -> dict[str, Any]:
     known = {field.name: field for field in fields}
     others = {name: array for name, array in inputs.items() if name not in known}
     tables = [each for each in fields if each.kind == "dataframe" and each.name not in inputs]
@@ -37,7 +51,19 @@ def read_values(fields: list[Field], inputs: Tensors, temp_dir: TempDir) -> dict
     return values
 
 
+def faults(error: ValidationError, root: str) -> str:
+    places = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:5]]
+    return "; ".join(
+        f"{quoted(root + place[4:] if place.split('.')[0] in ('root', '') else place)}: "
+        + summary(message)
+        for place, message in places
+    )
+
+
 def _value(field: Field, array: Array, temp_dir: TempDir) -> Any:
+    if array.dtype.hasobject and not array.ndim and type(whole := array.item()) is not bytes:
+        is_table = field.kind == "dataframe" and whole is not None
+        return _frame(field, _without_wrapping(field, whole)) if is_table else whole
     if field.kind == "tensor":
         return _tensor(field, array)
     if field.kind == "dataframe":
@@ -50,8 +76,7 @@ def _value(field: Field, array: Array, temp_dir: TempDir) -> Any:
     elif field.kind in ("bytes", "file", "image"):
         array = _each(array, lambda data: _binary(field, data, temp_dir))
     else:
-        array = as_text(field.name, array)
-        array = _each(array, lambda text: _json(field, text)) if field.is_json else array
+        array = _decoded(field, array)
     if field.depth:
         is_column = array.shape[field.depth :] == (1,)
         return (array[..., 0] if is_column else np.atleast_1d(array)).tolist()
@@ -62,6 +87,14 @@ def _value(field: Field, array: Array, temp_dir: TempDir) -> Any:
 
 def _each(array: Array, convert: Callable[[Any], Any]) -> Array:
     return np.fromiter(map(convert, array.flat), object, array.size).reshape(array.shape)
+
+
+def _decoded(field: Field, array: Array) -> Array:
+    values = as_text(field.name, array)
+    for index, element in enumerate(array.flat) if field.is_json else ():
+        if type(element) is bytes:
+            values[np.unravel_index(index, array.shape)] = _json(field, element.decode())
+    return values
 
 
 def _json(field: Field, text: str) -> Any:
@@ -77,8 +110,10 @@ def _json(field: Field, text: str) -> Any:
 
 
 def _binary(field: Field, data: bytes, temp_dir: TempDir) -> Any:
+    if type(data) is not bytes:
+        raise bad_input(field.name, 'the model takes a file; upload it, or send {"b64": "..."}')
     if field.kind == "image":
-        return _image(field.name, data)
+        return _image(field, data)
     if field.kind == "bytes":
         return data
     ending = mimetypes.guess_extension(field.schema.get("content_type", ""))
@@ -87,15 +122,20 @@ def _binary(field: Field, data: bytes, temp_dir: TempDir) -> Any:
     return Path(file.name)
 
 
-def _image(name: str, data: bytes) -> Any:
-    from PIL import Image
+def _image(field: Field, data: bytes) -> Any:
+    from PIL import Image, ImageOps
 
+    fault = "it is not a readable image; send a whole file, such as a PNG or JPEG"
     with suppress(Exception):  # Each of Pillow's decoders fails in its own way.
         image = Image.open(io.BytesIO(data))
-        if image.format != "EPS":  # That is a program, which Pillow would run.
+        if (most := Image.MAX_IMAGE_PIXELS) and image.width * image.height > most:
+            fault = f"the image has more than {most} pixels; send a smaller one"
+        elif image.format != "EPS":  # That is a program, which Pillow would run.
             image.load()
+            if field.schema.get("upright"):
+                ImageOps.exif_transpose(image, in_place=True)
             return image
-    raise bad_input(name, "it is not a readable image; send a whole file, such as a PNG or JPEG")
+    raise bad_input(field.name, fault)
 
 
 def _tensor(field: Field, array: Array) -> Any:
@@ -122,7 +162,7 @@ def _tensor(field: Field, array: Array) -> Any:
 def _in_lists(name: str, array: Array, depth: int, is_torch: bool) -> Any:
     if depth:
         return [_in_lists(name, each, depth - 1, is_torch) for each in array]
-    return to_tensor(name, array) if is_torch else array
+    return to_torch(name, array) if is_torch else array
 
 
 def _cast(name: str, array: Array, datatype: Datatype) -> Array:
@@ -138,10 +178,10 @@ def _cast(name: str, array: Array, datatype: Datatype) -> Array:
 def _table(field: Field, array: Array) -> Any:
     if not array.dtype.hasobject:
         return _frame(field, array)
-    rows = [_json(field, text) for text in as_text(field.name, array).flat]
-    if len(rows) == 1 and _is_whole_table(rows[0]):
-        return _frame(field, rows[0])
-    return _frame(field, rows)
+    rows = _decoded(field, array).ravel().tolist()
+    is_one_text = len(rows) == 1 and type(array.item()) is bytes
+    whole = _without_wrapping(field, rows[0]) if is_one_text else None
+    return _frame(field, whole if _is_whole_table(whole) else rows)
 
 
 def _is_whole_table(value: Any) -> bool:
@@ -170,3 +210,20 @@ def _frame(field: Field, data: Any) -> Any:
         return pandas.DataFrame(data, columns=columns)
     except (ValueError, TypeError, AttributeError) as error:
         raise bad_input(field.name, f"it is not a table: {summary(error)}") from None
+
+
+def _without_wrapping(field: Field, data: Any) -> Any:
+    """One record, pandas' `split` and MLflow's two forms, as what `DataFrame` takes."""
+    if not isinstance(data, dict):
+        return data
+    if data.keys() in ({"dataframe_records"}, {"dataframe_split"}):
+        return _without_wrapping(field, *data.values())
+    if data.keys() - {"index"} == {"columns", "data"}:
+        try:
+            return [dict(zip(data["columns"], row, strict=True)) for row in data["data"]]
+        except (TypeError, ValueError):
+            raise bad_input(
+                field.name, 'each row of "data" needs a value for each column'
+            ) from None
+    is_record = data and not any(isinstance(each, list | dict) for each in data.values())
+    return [data] if is_record else data

@@ -1,6 +1,6 @@
 """What a parameter or a result is as a tensor, going by the JSON schema of its type hint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kserve_v2 import Datatype, TensorSpec
@@ -8,6 +8,9 @@ from kserve_v2 import Datatype, TensorSpec
 Schema = dict[str, Any]
 NUMBERS = {"integer": Datatype.INT64, "number": Datatype.FP64, "boolean": Datatype.BOOL}
 _JSON_KINDS = ("any", "object", "json", "dataframe")
+# What a form needs to know of a field. The rest are named as they are here, or are "json".
+_SHOWN_KINDS = {"string": "text", "bytes": "file", "tensor": "array", "dataframe": "table"}
+_FILE = {"type": "string", "format": "binary"}
 _MOST_DEPTH = 8  # A hint may be a list of itself.
 
 
@@ -19,6 +22,7 @@ class Field:
     depth: int  # how many lists are around it
     schema: Schema
     optional: bool
+    described: Schema  # in standard JSON Schema, with its lists, its default and no references
 
     @property
     def is_json(self) -> bool:
@@ -53,6 +57,14 @@ class Field:
             untyped=self.datatype is None or self.shape is None,
         )
 
+    @property
+    def described_spec(self) -> TensorSpec:
+        kind = "json" if self.is_json and self.kind != "dataframe" else self.kind
+        return replace(self.spec, schema=self.described | {"x-kind": _SHOWN_KINDS.get(kind, kind)})
+
+    def without_guesses(self) -> "Field":
+        return replace(self, kind="json") if self.kind == "any" else self
+
 
 def whole(name: str, schema: Schema, optional: bool = False) -> Field:
     return _field(name, schema, schema.get("$defs", {}), optional)
@@ -68,13 +80,43 @@ def properties(schema: Schema) -> list[Field]:
 
 
 def _field(name: str, schema: Schema, definitions: Schema, optional: bool) -> Field:
+    described = _standard(schema, definitions, ())
     schema, depth = _plain(schema, definitions), 0
     while schema.get("type") == "array" and "prefixItems" not in schema and depth < _MOST_DEPTH:
         schema, depth = _plain(schema.get("items", {}), definitions), depth + 1
     kind = _kind(schema)
     if (depth > 1 and kind in _JSON_KINDS) or (depth and kind == "dataframe"):
         kind, depth = "json", 1
-    return Field(name, kind, depth, schema, optional)
+    return Field(name, kind, depth, schema, optional, described)
+
+
+def _standard(schema: Any, definitions: Schema, within: tuple[str, ...]) -> Any:
+    """`within` names the definitions that are being written out, since one may hold itself."""
+    if not isinstance(schema, dict):
+        return schema
+    if reference := schema.get("$ref"):
+        name, beside = (
+            reference.rpartition("/")[2],
+            {k: schema[k] for k in schema.keys() - {"$ref"}},
+        )
+        found = {} if name in within else definitions.get(name, {})
+        return _standard(found | beside, definitions, (*within, name))
+    notes = {key: schema[key] for key in ("description", "default", "examples") if key in schema}
+    match _kind(schema):
+        case "image":
+            return _FILE | {"contentMediaType": "image/*"} | notes
+        case "tensor":
+            return {"type": "array"} | notes
+        case "dataframe":
+            return {"type": "array", "items": {"type": "object"}} | notes
+    written = {key: each for key, each in schema.items() if key not in ("title", "$defs")}
+    for key in written.keys() & {"items", "additionalProperties"}:
+        written[key] = _standard(schema[key], definitions, within)
+    for key in written.keys() & {"anyOf", "oneOf", "prefixItems"}:
+        written[key] = [_standard(each, definitions, within) for each in schema[key]]
+    if parts := schema.get("properties"):
+        written["properties"] = {k: _standard(v, definitions, within) for k, v in parts.items()}
+    return written
 
 
 def _plain(schema: Schema, definitions: Schema) -> Schema:

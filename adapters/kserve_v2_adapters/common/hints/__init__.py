@@ -1,0 +1,1 @@
+"""Type hints as tensors, for typed functions and for BentoML services."""
