@@ -21,6 +21,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 \
     && rm -rf /var/lib/apt/lists/* \
     && python -m compileall -q -x '/tests?/' /usr/local/lib/python3.11 \
     && useradd --uid 1000 --no-create-home --home-dir /tmp server \
+    && ln -s /opt/tritonserver/bin/tensorflow_model_server /usr/bin/ \
     && mkdir -p /mnt/models
 COPY --from=build /opt/venv /opt/venv
 COPY deploy/bin /opt/tritonserver/bin

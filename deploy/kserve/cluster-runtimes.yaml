@@ -27,6 +27,10 @@ spec:
     - {name: mlflow, version: "3"}
     - {name: huggingface, version: "1"}
     - {name: python, version: "1"}
+    - {name: catboost, version: "1"}
+    - {name: openvino, version: "1"}
+    - {name: tensorflow, version: "1"}
+    - {name: tensorflow, version: "2"}
   protocolVersions: [v1, v2, grpc-v2]
   containers:
     - name: kserve-container
@@ -72,6 +76,7 @@ spec:
     - {name: mlflow, version: "1"}
     - {name: mlflow, version: "2"}
     - {name: mlflow, version: "3"}
+    - {name: catboost, version: "1"}
   protocolVersions: [v1, v2, grpc-v2]
   containers:
     - name: kserve-container
@@ -110,6 +115,8 @@ spec:
     - {name: triton, version: "2"}
     - {name: onnx, version: "1"}
     - {name: pytorch, version: "1"}
+    - {name: tensorflow, version: "1"}
+    - {name: tensorflow, version: "2"}
   protocolVersions: [v1, v2, grpc-v2]
   containers:
     - name: kserve-container

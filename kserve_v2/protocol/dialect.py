@@ -46,6 +46,10 @@ class Dialect:
     error_phrase: Callable[[str, Mapping[str, Any]], str] | None = None
     # Whether the bounds of a model's own histograms are written as "1", and not "1.0".
     short_bounds: bool = False
+    # Whether v1's `inputs` holds whole tensors, and is answered by `outputs`.
+    v1_columns: bool = False
+    # Whether v1's readiness reply also has `model_version_status`.
+    v1_version_status: bool = False
 
 
 def phrased(error: E, dialect: Dialect, model: str) -> E:

@@ -56,6 +56,7 @@ def facts(folder):
         "container": ["container", "--model_dir", folder],
         "mlserver start": ["mlserver", "start", folder],
         "tritonserver": ["tritonserver", "--model-repository", folder],
+        "tensorflow_model_server": ["tensorflow_model_server", "--model_base_path", folder],
     }
     yield from (f"command kserve-v2 flag {flag}" for flag in _flags_in_help())
     for command in ("check", "conformance", *serving):

@@ -19,12 +19,16 @@ from kserve_v2.front.codecs.json_writer import (
     values_in,
     write_json,
 )
-from kserve_v2.front.codecs.plain_inputs import is_record
+from kserve_v2.front.codecs.plain_inputs import UNNAMED, from_columns, is_record
 from kserve_v2.front.codecs.predictions import read_body, with_skipped_lines
 from kserve_v2.front.codecs.v2_requests import read_parameters
-from kserve_v2.protocol.errors import InvalidRequest, quoted
+from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
 from kserve_v2.protocol.messages import Form, InferRequest, InferResponse, Tensors
+from kserve_v2.protocol.parameters import typed
+from kserve_v2.protocol.specs import Signature
 from kserve_v2.protocol.target import Target
+
+SIGNATURE_NAME = "signature_name"  # a parameter that may also stand beside the inputs
 
 
 class _Matrix(NamedTuple):
@@ -85,6 +89,11 @@ def _decode_document(document: dict[str, Any], target: Target) -> tuple[InferReq
     given: Any = document.get("inputs")
     given = document.get("instances") if given is None else given
     parameters = read_parameters(document, "the request", dialect.free_parameters)
+    if SIGNATURE_NAME in document and SIGNATURE_NAME in signature.parameters:
+        parameters[SIGNATURE_NAME], signature = _chosen(document[SIGNATURE_NAME], signature)
+    if dialect.v1_columns and "inputs" in document:
+        request = target.request(_whole_tensors(document, signature), parameters)
+        return request, partial(_encode_whole, dialect.non_finite)
     # Such a model declares no tensors, but can be told that its inputs are a table's columns.
     table_type = dialect.columns_content_type
     if "params" in document:
@@ -108,6 +117,28 @@ def _decode_document(document: dict[str, Any], target: Target) -> tuple[InferReq
     request = target.request(inputs, parameters)
     request.bytes_were_text = not _has_b64(given)
     return request, partial(_encode, was_unwrapped, dialect.non_finite)
+
+
+def _chosen(name: Any, signature: Signature) -> tuple[str, Signature]:
+    """The specs are those of the default, and fit the others only if the server checks them."""
+    name = typed(SIGNATURE_NAME, "string", name or "")
+    is_default = name in ("", signature.parameters[SIGNATURE_NAME].get("default"))
+    return name, signature if is_default or signature.check_inputs else Signature("", (), ())
+
+
+def _whole_tensors(document: dict[str, Any], signature: Signature) -> Tensors:
+    given, names = document["inputs"], list(signature.inputs_by_name) or [UNNAMED]
+    if "instances" in document:
+        raise InvalidRequest('the body has "instances" and "inputs"; send one of them')
+    if not is_record(given) and len(names) > 1:
+        raise InvalidRequest(f'"inputs" must be an object with the keys {listed(names)}')
+    return from_columns(given if is_record(given) else {names[0]: given}, signature)
+
+
+def _encode_whole(spelling: str, response: InferResponse) -> Encoded:
+    outputs = {name: nested(name, array) for name, array in (response.outputs or {}).items()}
+    only = next(iter(outputs.values())) if len(outputs) == 1 else outputs
+    return 200, JSON, write_json({"outputs": only}, spelling)
 
 
 def _has_b64(value: Any) -> bool:

@@ -70,8 +70,19 @@ def _add_models(routes: Routes, service: Service) -> None:
     async def model_metadata(request: Request) -> Response:
         return json_reply(service.model_metadata(*model_of(request)))
 
-    @routes.add("GET", _V1_MODEL, "ModelReady", name="model_ready_v1")
-    @routes.add("GET", _V1_MODEL + "/versions/{version}", "ModelReady", name="model_ready_v1")
+    @routes.add("GET", _V1_MODEL, "ModelReady")
+    @routes.add("GET", _V1_MODEL + "/versions/{version}", "ModelReady")
+    async def model_ready_v1(request: Request) -> Response:
+        """200 if the model can serve, and 503 if not."""
+        name, version = model_of(request)
+        more, versions = {}, service.catalog.serving.get(name, {})
+        ready = await service.is_model_ready(name, version)
+        if ready and any(each.target.dialect.v1_version_status for each in versions.values()):
+            fine = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
+            named = [version] if version else reversed(versions)
+            more["model_version_status"] = [{"version": each, **fine} for each in named]
+        return readiness(ready, f"model {quoted(name)}", name=name, **more)
+
     @routes.add("GET", MODEL + "/ready", "ModelReady")
     async def model_ready(request: Request) -> Response:
         """200 if the model can serve, and 503 if not."""

@@ -77,7 +77,7 @@ def json_reply(content: Any, status: int = 200) -> Response:
     return Response(orjson.dumps(content), status, media_type="application/json")
 
 
-def readiness(ready: bool, what: str, **fields: str) -> Response:
+def readiness(ready: bool, what: str, **fields: Any) -> Response:
     if ready:
         return json_reply({**fields, "ready": True})
     return json_reply({**fields, "ready": False, "error": f"{what} is not ready"}, 503)

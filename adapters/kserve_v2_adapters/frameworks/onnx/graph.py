@@ -1,10 +1,11 @@
 """Facts about an ONNX file that ONNX Runtime does not give, read without the `onnx` package."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from kserve_v2_adapters.common.graph_samples import GraphFacts, Vocabulary
 
 # The few fields of onnx.proto that are needed: name, number and type. A star marks a repeated one.
 _SCHEMA = {
@@ -28,25 +29,6 @@ _SCHEMA = {
     "TensorType": [("shape", 2, "bytes")],
 }
 _VOCABULARIES = {"cats_strings", "cats_int64s", "keys_strings", "keys_int64s", "pool_strings"}
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """The values that an encoder in the graph knows."""
-
-    values: tuple[Any, ...]
-    is_words: bool  # words of a document, rather than whole values
-
-
-@dataclass(frozen=True)
-class GraphFacts:
-    operators: set[str] = field(default_factory=set)
-    # ONNX Runtime reports both a scalar and a tensor of unknown rank as the shape [].
-    scalars: set[str] = field(default_factory=set)
-    # The keys of each sequence-of-maps output, in the model's order; the runtime sorts them.
-    labels: dict[str, tuple[Any, ...]] = field(default_factory=dict)
-    # The first encoders that each input reaches.
-    vocabularies: dict[str, tuple[Vocabulary, ...]] = field(default_factory=dict)
 
 
 def read_graph(file: Path) -> GraphFacts:

@@ -5,19 +5,15 @@ import logging
 import os
 import re
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from kserve_v2 import Context, Datatype, LoadError, Model, TensorSpec
+from kserve_v2 import Datatype, LoadError, TensorSpec
 from kserve_v2_adapters.common.batch_probe import (
-    AUTOMATIC,
-    MOST_ROWS_OF_FREE_SIZE,
     Verdict,
-    announce,
-    judge,
 )
+from kserve_v2_adapters.common.graph_model import GraphModel
 from kserve_v2_adapters.common.loading import check_options, require, thread_count
 from kserve_v2_adapters.common.tensors import (
     AnyShapeSpec,
@@ -26,13 +22,11 @@ from kserve_v2_adapters.common.tensors import (
     as_text,
     bad_input,
     bad_inputs,
-    check_inputs,
     quoted,
     summary,
 )
 from kserve_v2_adapters.frameworks.onnx.graph import read_graph
 from kserve_v2_adapters.frameworks.onnx.providers import choose_providers
-from kserve_v2_adapters.frameworks.onnx.samples import samplers
 
 log = logging.getLogger("kserve_v2.adapters")
 
@@ -53,13 +47,12 @@ _RUNTIME_NOISE = re.compile(
 )
 
 
-class OnnxModel(Model):
+class OnnxModel(GraphModel):
     """Takes its specs from the graph. `session` is the runtime's, once loaded."""
 
     platform = "onnx_onnxv1"
-    max_batch_size = AUTOMATIC
 
-    def load(self) -> None:
+    def _open(self) -> None:
         check_options(self.options, {"providers": list, "device_ids": list, "threads": int})
         # The runtime reads this on import, and reports to its makers before any call can stop it.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -68,22 +61,7 @@ class OnnxModel(Model):
         self.session = self._open_session()
         self.inputs = self._input_specs()
         self.outputs = self._output_specs()
-        # The server can check only a known rank.
-        self.check_inputs = not any(isinstance(spec, AnyShapeSpec) for spec in self.inputs)
         self._datatypes = {spec.name: spec.datatype for spec in self.outputs}
-        if self.max_batch_size == AUTOMATIC:
-            self.max_batch_size = announce(self.file, self.judge_batching(self.inputs))
-        if self._graph.vocabularies and all(spec.shape[:1] == (-1,) for spec in self.inputs):
-            # An example that is made from the specs alone would hold unknown categories.
-            for sampler in islice(samplers(self.inputs, self._graph, self.run), 1):
-                self.example = sampler(np.random.default_rng(0), 0)
-        if self.max_batch_size > 0:
-            self.outputs = [_with_free_rows(spec) for spec in self.outputs]
-
-    def predict(self, inputs: Tensors, context: Context) -> Tensors:
-        if not self.check_inputs:
-            check_inputs(self.inputs, inputs)
-        return self.run(inputs, context.outputs)
 
     def run(self, inputs: Tensors, outputs: Sequence[str] = ()) -> Tensors:
         """The graph's outputs of these names, or all of them."""
@@ -114,20 +92,10 @@ class OnnxModel(Model):
         )
 
     def judge_batching(self, inputs: Sequence[TensorSpec]) -> Verdict:
-        """Whether requests that carry these inputs may be merged."""
-        for spec in inputs:
-            if spec.optional or isinstance(spec, AnyShapeSpec) or spec.shape[:1] != (-1,):
-                fault = "is optional" if spec.optional else "has no free first dimension"
-                return Verdict(0, f"input {quoted(spec.name)} {fault}")
-        if not inputs:
-            return Verdict(0, "it has no inputs")
         # The scale is shared by the batch. Its effect can be too slight for samples to show.
         if any(operator.startswith("DynamicQuantize") for operator in self._graph.operators):
             return Verdict(0, "dynamic quantisation makes each row depend on the others")
-        candidates = samplers(inputs, self._graph, self.run)
-        if any(-1 in spec.shape[1:] for spec in inputs):
-            return judge(self.run, candidates, MOST_ROWS_OF_FREE_SIZE, self.file)
-        return judge(self.run, candidates, model=self.file)
+        return super().judge_batching(inputs)
 
     def _open_session(self) -> Any:
         runtime = self._runtime
@@ -274,7 +242,3 @@ def _from_value(value: Any) -> Array:
     if array.size:
         ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
     return array
-
-
-def _with_free_rows(spec: TensorSpec) -> TensorSpec:
-    return AnyShapeSpec(spec.name, spec.datatype, [-1, *spec.shape[1:]], columns=spec.columns)

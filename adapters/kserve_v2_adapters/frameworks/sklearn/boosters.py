@@ -1,4 +1,4 @@
-"""XGBoost's and LightGBM's objects, when they come in a pickle."""
+"""The objects of XGBoost, LightGBM and CatBoost, when they come in a pickle."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from kserve_v2 import LoadError
 from kserve_v2_adapters.common.booster_table import Features
 from kserve_v2_adapters.frameworks.lightgbm import model as lightgbm
+from kserve_v2_adapters.frameworks.sklearn.catboost import CatBoostEstimator
 from kserve_v2_adapters.frameworks.xgboost import model as xgboost
 
 LIBRARIES = ("xgboost", "lightgbm")
@@ -34,6 +35,8 @@ def library_of(step: Any) -> str:
 
 
 def as_estimator(saved: Any) -> Any:
+    if library_of(saved) == "catboost":
+        return CatBoostEstimator(saved)
     is_booster = library_of(saved) in LIBRARIES and type(saved).__name__ == "Booster"
     return BoosterEstimator(saved) if is_booster else saved
 

@@ -18,6 +18,7 @@ from kserve_v2_adapters.frameworks.sklearn.boosters import (
     booster_features,
     library_of,
 )
+from kserve_v2_adapters.frameworks.sklearn.catboost import CatBoostEstimator
 
 # Attributes of a wrapper that hold the fitted estimators which get its input, or one of them.
 _INNER = (
@@ -56,6 +57,8 @@ def describe(estimator: Any, columns: Sequence[Column]) -> None:
     for column in columns:
         column.certain = column.used = False
     _follow(estimator, list(columns), direct=True)
+    if isinstance(estimator, CatBoostEstimator):
+        estimator.describe(columns)
 
 
 def read_categoricals(

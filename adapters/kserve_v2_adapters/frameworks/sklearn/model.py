@@ -43,8 +43,7 @@ class SklearnModel(Model):
     _scorer: Scorer | None = None  # if tensors can go straight to the trees
 
     def load(self) -> None:
-        check_options(self.options, _OPTIONS)
-        self.estimator = as_estimator(read_estimator(self.file, self.options.get("trusted", ())))
+        self.estimator = self._read()
         methods = self._methods()
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")  # They would be about made-up rows.
@@ -63,6 +62,10 @@ class SklearnModel(Model):
         self._datatypes = {spec.name: spec.datatype for spec in self.outputs}
         if self.max_batch_size == AUTOMATIC:
             self.max_batch_size = choose_batch_size(self.file, self.run, samplers(self.table))
+
+    def _read(self) -> Any:
+        check_options(self.options, _OPTIONS)
+        return as_estimator(read_estimator(self.file, self.options.get("trusted", ())))
 
     def predict(self, inputs: Tensors, context: Context) -> Tensors:
         return self.table.by_request(partial(self.run, outputs=context.outputs), inputs, context)

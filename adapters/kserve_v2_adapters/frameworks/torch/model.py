@@ -16,10 +16,9 @@ from kserve_v2_adapters.common.batch_probe import (
     announce,
     judge,
 )
+from kserve_v2_adapters.common.graph_samples import GraphFacts, samplers
 from kserve_v2_adapters.common.loading import check_options, thread_count
 from kserve_v2_adapters.common.tensors import AnyShapeSpec, Tensors, check_inputs, listed, quoted
-from kserve_v2_adapters.frameworks.onnx.graph import GraphFacts
-from kserve_v2_adapters.frameworks.onnx.samples import samplers
 from kserve_v2_adapters.frameworks.torch.files import TRAINING_WARNING, read_program
 from kserve_v2_adapters.frameworks.torch.program import RankSpec
 

@@ -14,6 +14,7 @@ from kserve_v2_adapters.common.tensors import quoted
 from kserve_v2_adapters.servers.kserve import model_server
 
 _REPOSITORY_FLAGS = ("--model-repository", "--model-store")
+_BASE_PATH_FLAGS = ("--model_base_path",)
 _KSERVES_TRITON_FLAG = f"--model-store={model_server.MODELS}"
 _MOST_WAIT_SECONDS = 600
 
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
         _wait_for([given.model_dir])
         return model_server.serve(given)
     commands = entry_points(group="kserve_v2.commands")
-    if command[0] in ("tritonserver", "mlserver"):
+    if command[0] in ("tritonserver", "mlserver", "tensorflow_model_server"):
         _wait_for(_model_paths(command))
         # KServe's probe only connects, and its payload logger stores a reply's bytes as they are.
         by_kserve = "INFERENCE_SERVICE_NAME" in os.environ or _KSERVES_TRITON_FLAG in command
@@ -53,18 +54,20 @@ def _command_for(arguments: list[str]) -> list[str] | None:
         return ["mlserver", "start", folder] if is_mlserver else None
     if not arguments[0].startswith("-"):
         return [Path(arguments[0]).name, *arguments[1:]]
-    return ["tritonserver", *arguments] if _repositories(arguments) else None
+    if _values(arguments, _BASE_PATH_FLAGS):
+        return ["tensorflow_model_server", *arguments]
+    return ["tritonserver", *arguments] if _values(arguments, _REPOSITORY_FLAGS) else None
 
 
-def _repositories(arguments: list[str]) -> list[str]:
+def _values(arguments: list[str], flags: Sequence[str]) -> list[str]:
     words = [word for argument in arguments for word in argument.split("=", 1)]
-    return [words[i + 1] for i, word in enumerate(words[:-1]) if word in _REPOSITORY_FLAGS]
+    return [words[i + 1] for i, word in enumerate(words[:-1]) if word in flags]
 
 
 def _model_paths(command: list[str]) -> list[str]:
     match command:
-        case ["tritonserver", *flags]:
-            return _repositories(flags)
+        case ["tritonserver" | "tensorflow_model_server", *flags]:
+            return _values(flags, _REPOSITORY_FLAGS + _BASE_PATH_FLAGS)
         case ["mlserver", "start", path, *_] | ["serve", path, *_] if not path.startswith("-"):
             return [path]
     return []

@@ -97,4 +97,12 @@ def _marks_another_kind(file: Path) -> bool:
     if file.name == "model.toml":
         with suppress(tomllib.TOMLDecodeError):  # The server reports it.
             return tomllib.loads(read_text(file)).get("adapter") not in (None, *FRAMEWORKS)
-    return file.name in (*_MARKERS, "model.onnx", "model.pt", "model.pt2")
+    return file.name in (
+        *_MARKERS,
+        "model.onnx",
+        "model.pt",
+        "model.pt2",
+        "model.cbm",
+        "model.keras",
+        "model.xml",
+    )

@@ -21,7 +21,7 @@ from kserve_v2_adapters.servers.mlserver.payloads import common_headers, mergeab
 
 STREAM_CONCURRENCY = 64
 _TABLE_RUNTIMES = tuple(
-    f"mlserver.runtimes.{name}" for name in ("sklearn", "xgboost", "lightgbm", "mlflow")
+    f"mlserver.runtimes.{name}" for name in ("sklearn", "xgboost", "lightgbm", "catboost", "mlflow")
 )
 
 
@@ -174,8 +174,8 @@ def _build(settings: ModelSettings) -> MLModel:
             raise LoadError(f"{fault}; {aliases.SUPPLIED}") from error
         if module.startswith("mlserver_") and isinstance(error, ModuleNotFoundError):
             raise LoadError(
-                f"the runtime {module} is not built in, as sklearn, xgboost, lightgbm, mlflow and "
-                "huggingface are; load the model in an MLModel subclass of your own, "
+                f"the runtime {module} is not built in, as sklearn, xgboost, lightgbm, catboost, "
+                "mlflow and huggingface are; load the model in an MLModel subclass of your own, "
                 'and name that as the "implementation"'
             ) from error
         raise

@@ -16,23 +16,20 @@ class Backend(NamedTuple):
 
 _PYTHON = "kserve_v2_adapters.servers.triton.python_backend:PythonModel"
 _TENSORS = "kserve_v2_adapters.servers.triton.tensor_backend:TensorModel"
-_ONNX = 'serve the ONNX file with backend: "onnxruntime"'
 # In the order in which Triton looks for their files.
 BACKENDS = {
     "tensorflow": Backend(
         ("tensorflow_savedmodel", "tensorflow_graphdef"),
         ("model.savedmodel", "model.graphdef"),
-        alternative=f"convert it with tf2onnx and {_ONNX}, or load it in a Python model",
+        _TENSORS,
     ),
     "tensorrt": Backend(
         ("tensorrt_plan",),
         ("model.plan",),
-        alternative=f"go back to the model that the plan was built from, and {_ONNX}",
+        alternative='serve the ONNX file that the plan was built from, with backend: "onnxruntime"',
     ),
     "onnxruntime": Backend(("onnxruntime_onnx",), ("model.onnx",), _TENSORS),
-    "openvino": Backend(
-        (), ("model.xml",), alternative=f"{_ONNX}, or load it with openvino in a Python model"
-    ),
+    "openvino": Backend((), ("model.xml",), _TENSORS),
     "pytorch": Backend(("pytorch_libtorch",), ("model.pt", "model.pt2"), _TENSORS),
     "python": Backend((), ("model.py",), _PYTHON),
     "fil": Backend((), (), _TENSORS),

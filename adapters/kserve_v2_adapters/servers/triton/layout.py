@@ -31,7 +31,7 @@ DIALECT = Dialect(
     short_bounds=True,
 )
 _VERSION = re.compile(r"0|[1-9][0-9]*")
-_TRITON_ONLY_FILES = [file for each in BACKENDS.values() if not each.adapter for file in each.files]
+_TRITON_ONLY_FILES = (*BACKENDS["tensorflow"].files, *BACKENDS["tensorrt"].files)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Serves the backends that take one merged batch: ONNX Runtime, PyTorch and FIL."""
+"""Serves the backends that take one merged batch, which is all but Python's."""
 
 from collections.abc import Sequence
 
@@ -9,13 +9,22 @@ from kserve_v2_adapters.common.tensors import Array, Tensors
 from kserve_v2_adapters.servers.triton.backends import BACKENDS
 from kserve_v2_adapters.servers.triton.config_file import Config, is_decoupled
 from kserve_v2_adapters.servers.triton.configured_model import ConfiguredModel
-from kserve_v2_adapters.servers.triton.engines import FilEngine, OnnxEngine, TorchScriptEngine
+from kserve_v2_adapters.servers.triton.engines import (
+    FilEngine,
+    OnnxEngine,
+    OpenVinoEngine,
+    TensorFlowEngine,
+    TorchScriptEngine,
+)
+from kserve_v2_adapters.servers.triton.engines.graph import GraphEngine
 from kserve_v2_adapters.servers.triton.ragged import batch_inputs, scatter
 
-_ENGINES: dict[str, type[FilEngine | OnnxEngine | TorchScriptEngine]] = {
+_ENGINES: dict[str, type[FilEngine | GraphEngine | TorchScriptEngine]] = {
     "fil": FilEngine,
     "onnxruntime": OnnxEngine,
+    "openvino": OpenVinoEngine,
     "pytorch": TorchScriptEngine,
+    "tensorflow": TensorFlowEngine,
 }
 
 
@@ -31,7 +40,9 @@ class TensorModel(ConfiguredModel):
         )
         self.apply_config(self._engine.config)
         self.load_notes = list(self._engine.notes)
-        if backend != "onnxruntime" and any(each["gpus"] for each in config["instance_group"]):
+        if backend not in ("onnxruntime", "tensorflow") and any(
+            each["gpus"] for each in config["instance_group"]
+        ):
             self.load_notes.append(f"the GPU is not used: {backend} models run on the CPU")
         self._ragged = {spec.name for spec in self.inputs if spec.ragged}
         self._scattered = {

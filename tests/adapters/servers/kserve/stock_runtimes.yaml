@@ -43,7 +43,7 @@ spec:
 ---
 metadata: {name: kserve-tritonserver, annotations: {serving.kserve.io/server-type: tritonserver}}
 spec:
-  # It also lists tensorflow and tensorrt, which do not run here.
-  supportedModelFormats: [{name: triton, version: "2"}, {name: onnx, version: "1"}, {name: pytorch, version: "1"}]
+  # It also lists tensorrt, which does not run here.
+  supportedModelFormats: [{name: triton, version: "2"}, {name: onnx, version: "1"}, {name: tensorflow, version: "2"}, {name: pytorch, version: "1"}]
   containers:
     - args: [tritonserver, --model-store=/mnt/models, --grpc-port=9000, --http-port=8080, --allow-grpc=true, --allow-http=true]

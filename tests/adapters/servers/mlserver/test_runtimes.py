@@ -206,7 +206,7 @@ def test_huggingface_settings_come_from_three_places(monkeypatch):
 
 
 def test_what_cannot_run_is_refused_with_a_way_forward(tmp_path):
-    write_settings(tmp_path / "cat", "mlserver_catboost.CatboostModel")
+    write_settings(tmp_path / "spark", "mlserver_mllib.MLlibModel")
     write_settings(tmp_path / "empty", SKLEARN)
     for name, extra in {"tf": {"framework": "tf"}, "optimum": {"optimum_model": True}}.items():
         write_settings(tmp_path / name, HUGGINGFACE, parameters={"extra": extra})

@@ -111,7 +111,6 @@ def test_scheduling_becomes_our_own_settings(tmp_path):
         (PYTHON + "dynamic_batching {", "config.pbtxt, line"),
         (PYTHON + 'name: "other"', "the folder is 'm'"),
         ('platform: "tensorrt_plan"', "tensorrt.*ONNX"),
-        ('backend: "tensorflow"', "tf2onnx"),
         ('backend: "vllm"', "vllm.*Python model"),
         (PYTHON + "instance_group [{kind: KIND_GPU gpus: [63]}]", "KIND_CPU"),
         (PYTHON + 'model_repository_agents {agents [{name: "checksum"}]}', "agents"),

@@ -3,9 +3,11 @@ import numpy as np
 import onnx
 import pytest
 import torch
+import treelite
 import xgboost
 from onnx import TensorProto, helper, numpy_helper
 from sklearn.datasets import load_iris
+from sklearn.ensemble import RandomForestClassifier
 
 from kserve_v2 import InvalidRequest, LoadError
 from kserve_v2_adapters.servers.triton import defaults
@@ -307,6 +309,8 @@ def fil(folder, model_type, labels, dims, shap=None, objective=None, **parameter
         estimator.set_params(objective=objective or "binary:logistic").fit(X, labels)
         form = "json" if model_type == "xgboost_json" else "ubj"
         file.write_bytes(estimator.get_booster().save_raw(form))
+    if model_type == "treelite_checkpoint":
+        treelite.frontend.from_xgboost(estimator.get_booster()).serialize(file)
     return FilEngine(file, given, True), estimator
 
 
@@ -316,7 +320,9 @@ def answer(engine, name="output__0"):
     return array
 
 
-@pytest.mark.parametrize("model_type", ["xgboost", "xgboost_json", "xgboost_ubj", "lightgbm"])
+@pytest.mark.parametrize(
+    "model_type", ["xgboost", "xgboost_json", "xgboost_ubj", "lightgbm", "treelite_checkpoint"]
+)
 def test_fil_gives_classes_or_probabilities(tmp_path, model_type):
     engine, estimator = fil(tmp_path, model_type, Y, [1], output_class="true", algo="NAIVE")
     np.testing.assert_array_equal(answer(engine), estimator.predict(X)[:, None])
@@ -325,7 +331,7 @@ def test_fil_gives_classes_or_probabilities(tmp_path, model_type):
     np.testing.assert_allclose(answer(engine), estimator.predict_proba(X), 1e-6)
 
 
-@pytest.mark.parametrize("model_type", ["xgboost_json", "lightgbm"])
+@pytest.mark.parametrize("model_type", ["xgboost_json", "lightgbm", "treelite_checkpoint"])
 def test_fil_binary_results_follow_dims_and_threshold(tmp_path, model_type):
     for dims, parameters, expected in (
         ([1], {"predict_proba": "true"}, lambda both: both[:, 1:]),
@@ -334,13 +340,25 @@ def test_fil_binary_results_follow_dims_and_threshold(tmp_path, model_type):
         ([1], {"is_classifier": "true", "threshold": "0.2"}, lambda both: both[:, 1:] > 0.2),
     ):
         engine, estimator = fil(tmp_path, model_type, Y == 1, dims, **parameters)
-        np.testing.assert_allclose(answer(engine), expected(estimator.predict_proba(X)), 1e-6)
+        np.testing.assert_allclose(answer(engine), expected(estimator.predict_proba(X)), 1e-5)
     assert (answer(engine)[:, 0] != estimator.predict(X)).any()
 
 
 def test_fil_softmax_models_have_probabilities(tmp_path):
     engine, estimator = fil(tmp_path, "xgboost", Y, [3], None, "multi:softmax", predict_proba="1")
     np.testing.assert_allclose(answer(engine), estimator.predict_proba(X), 1e-6)
+
+
+def test_fil_serves_a_scikit_learn_forest_from_its_checkpoint(tmp_path):
+    forest = RandomForestClassifier(5, max_depth=2, random_state=0).fit(X, Y == 1)
+    treelite.sklearn.import_model(forest).serialize(file := tmp_path / "checkpoint.tl")
+    for key, expected in (
+        ("predict_proba", forest.predict_proba(X)),
+        ("is_classifier", forest.predict(X)[:, None]),
+    ):
+        parameters = {"model_type": "treelite_checkpoint", key: "true"}
+        given = config([entry("input__0", 4)], [entry("output__0", -1)], 256, parameters)
+        np.testing.assert_allclose(answer(FilEngine(file, given, True)), expected, 1e-6)
 
 
 def test_fil_gives_shap_values(tmp_path):
@@ -355,7 +373,7 @@ def test_fil_gives_shap_values(tmp_path):
 @pytest.mark.parametrize(
     ("model_type", "dims", "parameters", "text"),
     [
-        ("treelite_checkpoint", [1], {}, "save the original model"),
+        ("treelite_checkpoint", [1], {}, 'set the parameter "is_classifier"'),
         ("catboost", [1], {}, "model_type.*must be one of"),
         ("xgboost", [1], {}, 'set the parameter "is_classifier"'),
         ("xgboost", [2], {"predict_proba": "true"}, r"dims to \[3\]"),

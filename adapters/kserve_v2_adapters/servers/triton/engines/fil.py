@@ -1,4 +1,4 @@
-"""Triton's `fil` backend, for XGBoost and LightGBM models."""
+"""Triton's `fil` backend, for XGBoost, LightGBM and Treelite models."""
 
 import copy
 import math
@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from kserve_v2 import LoadError
+from kserve_v2_adapters.common.booster import BoosterModel
 from kserve_v2_adapters.common.tensors import Array, Tensors, listed, quoted, summary
 from kserve_v2_adapters.frameworks.lightgbm.model import LightGBMModel
 from kserve_v2_adapters.frameworks.xgboost.model import XGBoostModel
 from kserve_v2_adapters.servers.triton.config_file import Config
+from kserve_v2_adapters.servers.triton.engines.checkpoint import Checkpoint
 from kserve_v2_adapters.servers.triton.engines.configured import (
     ConfigTensor,
     Parameters,
@@ -25,6 +27,10 @@ _FILES = {
     "xgboost_ubj": "xgboost.ubj",
     "lightgbm": "model.txt",
     "treelite_checkpoint": "checkpoint.tl",
+}
+_READERS: dict[str, type[BoosterModel | Checkpoint]] = {
+    "lightgbm": LightGBMModel,
+    "treelite_checkpoint": Checkpoint,
 }
 _SHAP = "treeshap_output"
 _MATRIX = "input matrix"  # no column's name, since the adapters take a matrix by any other
@@ -43,14 +49,9 @@ class FilEngine:
         self.config = copy.deepcopy(config)
         parameters = Parameters(config)
         model_type = _model_type(parameters)
-        if model_type == "treelite_checkpoint":
-            raise LoadError(
-                "a treelite_checkpoint cannot be served; save the original model with XGBoost or "
-                "LightGBM and set model_type to match, or serve a scikit-learn one as model.joblib"
-            )
         if not file.is_file():
             raise LoadError(f"{file} does not exist; put the {model_type} model there")
-        self.model = LightGBMModel() if model_type == "lightgbm" else XGBoostModel()
+        self.model = _READERS.get(model_type, XGBoostModel)()
         self.model.file = file
         self.model.load()
         self._read_task(parameters)

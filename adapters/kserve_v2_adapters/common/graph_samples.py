@@ -1,8 +1,9 @@
-"""Sample inputs that an ONNX graph accepts."""
+"""Sample inputs that a graph accepts."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,29 @@ from kserve_v2 import Datatype, TensorSpec
 from kserve_v2_adapters.common import samples
 from kserve_v2_adapters.common.batch_probe import Run, Sampler, runs
 from kserve_v2_adapters.common.tensors import Array, Tensors
-from kserve_v2_adapters.frameworks.onnx.graph import GraphFacts, Vocabulary
 
 _FREE_SIZES = (8, 32, 224, 3, 1, 4000)  # tokens; small and usual images; channels; audio
 _MOST_ELEMENTS = 1 << 24
 _INTEGER_CEILINGS = (1000, 100, 10, 4)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The values that an encoder in the graph knows."""
+
+    values: tuple[Any, ...]
+    is_words: bool  # words of a document, rather than whole values
+
+
+@dataclass(frozen=True)
+class GraphFacts:
+    operators: set[str] = field(default_factory=set)
+    # ONNX Runtime reports both a scalar and a tensor of unknown rank as the shape [].
+    scalars: set[str] = field(default_factory=set)
+    # The keys of each sequence-of-maps output, in the model's order; the runtime sorts them.
+    labels: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    # The first encoders that each input reaches.
+    vocabularies: dict[str, tuple[Vocabulary, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
