@@ -43,6 +43,7 @@ async def _report(finder: Finder, models: dict[str, Found], options: Options) ->
                 lines += [f"cannot run  {name}", f"  because   {status.reason}"]
     finally:
         await service.loader.stop()
+        service.templates.stop()
     lines += [f"skipped     {folder}: it holds no model" for folder in finder.skipped]
     differing = {model.name for model in catalog if model.description.warnings}
     lines.append(f"{verdicts['served']} served, {verdicts['cannot run']} cannot run")

@@ -87,6 +87,7 @@ class Server:
                     stack.enter_context(self._finder.opened())
                 if service.tracing:
                     stack.callback(service.tracing.flush)
+                stack.callback(service.templates.stop)
                 stack.push_async_callback(service.loader.stop)
                 early = None if self._options.listen_when_ready else Listeners(service, stack)
                 if found is not None:

@@ -64,7 +64,11 @@ class ModelImports:
     def _show(self) -> None:
         sys.path[:0] = map(str, self._folders)
         sys.path_hooks.insert(0, self._find_in)
-        _forget_finders(self._inside)
+        if self._takes_turns:
+            _forget_finders(self._inside)
+        else:  # A look at every finder would copy a page of the template's for each.
+            for folder in self._folders:
+                sys.path_importer_cache.pop(str(folder), None)
 
     def _end_turn(self) -> bool:
         with self._changing:

@@ -37,7 +37,8 @@ def test_each_version_has_its_own_modules_and_nothing_is_written(tmp_path, isola
     with serve(tmp_path, env={"PYTHONDONTWRITEBYTECODE": ""}) as server:
         assert server.post("m", X).data["y"] == ["v10", "10", "class", "file"]
         assert server.post("m/versions/2", X).data["y"] == ["v2", "2", "class", "file"]
-        workers = psutil.Process(server.process.pid).children()
+        templates = psutil.Process(server.process.pid).children()
+        workers = [worker for each in templates for worker in each.children()]
         assert len(workers) == (2 if isolation == "process" else 0)
     assert set(tmp_path.rglob("*")) == before
 

@@ -182,12 +182,12 @@ def test_an_unreachable_address_is_exit_2(capsys, flag):
     assert "cannot reach" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "fate", ["os.kill(os.getppid(), 9)", "os.kill(os.getppid(), 19)", "time.sleep(170)"]
-)
+@pytest.mark.parametrize("fate", ["server.kill()", "server.suspend()", "time.sleep(170)"])
 def test_a_server_that_dies_or_hangs_ends_the_run_and_names_the_check(tmp_path, capsys, fate):
     source = f"""
-    import os, time
+    import psutil, time
+
+    server = psutil.Process().parent().parent()
 
     class Echo(Model):
         def predict(self, inputs, context):

@@ -7,7 +7,7 @@ from kserve_v2_conformance import Options, run
 from kserve_v2_conformance.reports.console import summary
 
 ON_ONE_ID = """
-import os, time
+import psutil, time
 
 class Echo(Model):
     def predict(self, inputs, context):
@@ -37,7 +37,7 @@ def test_a_check_that_hangs_on_one_model_does_not_end_the_run(server):
 
 def test_a_run_that_ends_early_does_not_ask_for_samples(tmp_path):
     for name in ("echo_a", "echo_b"):
-        write_model(tmp_path / name, ON_ONE_ID.format(fate="os.kill(os.getppid(), 9)"))
+        write_model(tmp_path / name, ON_ONE_ID.format(fate="psutil.Process().parents()[1].kill()"))
     with serve(tmp_path) as server:
         text = summary(run(Options(http=server.http, checks=["id_stays_a_string"])))
     assert "The run ended early" in text

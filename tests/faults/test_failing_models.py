@@ -90,13 +90,13 @@ def test_probes_answer_while_a_model_holds_the_gil(server, caller, tmp_path):
 
 def test_a_long_load_leaves_the_server_ready_and_an_unload_ends_its_worker(server, caller, root):
     front = psutil.Process(server.process.pid)
-    before = set(front.children())
+    before = set(front.children(recursive=True))
     gate = write_model(root / "slow", GATED + LOADS_AT_A_GATE) / "open"
     gate.unlink(missing_ok=True)
     with ThreadPoolExecutor() as threads:
         loading = threads.submit(control, server, "slow")
         try:
-            wait_for(lambda: set(front.children()) - before, "the worker to start")
+            wait_for(lambda: set(front.children(recursive=True)) - before, "the worker to start")
             assert probes_answer(server)
             assert caller.ask("bystander", [[1]])["y"] == [2]
         finally:

@@ -97,6 +97,12 @@ def stay_off(model: object, reason: str) -> int:
     return 0
 
 
+def row_limit(row: Tensors, answer: Tensors, most_rows: int = MOST_ROWS) -> int:
+    """One that suits the size of a row and of its answer."""
+    elements = max(sum(array.size for array in each.values()) for each in (row, answer))
+    return max(2, min(most_rows, _MOST_BATCH_ELEMENTS // max(elements, 1)))
+
+
 def _size_of(model: Path) -> int:
     """A file's weights may lie beside it, under a longer name."""
     files = model.rglob("*") if model.is_dir() else model.parent.glob(f"{glob.escape(model.name)}*")
@@ -109,8 +115,7 @@ def _prove_independent(run: Run, sampler: Sampler, most_rows: int, row_cost: flo
     rows, answers, refused = _run_alone(run, sampler, rng, row_cost)
     alone = _merge(answers)
     slack = {name: _slack(array) for name, array in alone.items()}
-    elements = max(sum(array.size for array in each[0].values()) for each in (rows, answers))
-    limit = max(2, min(most_rows, _MOST_BATCH_ELEMENTS // max(elements, 1)))
+    limit = row_limit(rows[0], answers[0], most_rows)
     for group in (each[:most_rows] for each in _groups(len(rows), limit, rng)):
         try:
             merged = run(_merge([rows[index] for index in group]))

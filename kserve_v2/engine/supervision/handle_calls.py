@@ -17,6 +17,7 @@ from kserve_v2.api.questions import (
     UpdateMetric,
 )
 from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.supervision.templates import Templates
 from kserve_v2.engine.validation import check_settings
 from kserve_v2.ipc.frames import pack, unpack
 from kserve_v2.ipc.messages import (
@@ -40,6 +41,7 @@ class ServiceCalls(Protocol):
     """The rest of the server, as a model or an ensemble sees it."""
 
     model_metrics: ModelMetrics
+    templates: Templates
 
     def infer(self, name: str, version: str, caller: Caller) -> Handle: ...
     async def is_model_ready(self, name: str, version: str) -> bool: ...

@@ -66,8 +66,12 @@ class Instance:
         arena = create_arena()
         try:
             framer = Framer(None if arena is None else Arena(arena, lane=0))
-            host_type = ThreadHost if source.in_thread else ProcessHost
-            self._host = host_type(source, their_work, their_control, arena)
+            given = source, their_work, their_control, arena
+            self._host = (
+                ThreadHost(*given)
+                if source.in_thread
+                else ProcessHost(*given, service.templates.for_model(source))
+            )
         except OSError as error:
             work.close()
             control.close()
@@ -121,6 +125,10 @@ class Instance:
                 self._born + milliseconds / 1000 if milliseconds else None
             )
             self._load_timeout_ms = milliseconds
+
+    @property
+    def pid(self) -> int | None:
+        return self._host.pid
 
     @property
     def has_calls(self) -> bool:

@@ -61,6 +61,11 @@ class Pool:
         await asyncio.gather(*map(self._stop, list(self._running)))
 
     @property
+    def pids(self) -> list[int]:
+        """Of its loaded workers, draining or not. A worker in a thread has none."""
+        return [each.pid for each in self._running if each.pid is not None]
+
+    @property
     def can_serve(self) -> bool:
         return any(instance.can_serve for instance in self.instances)
 

@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from kserve_v2 import Context, Datatype, InvalidRequest, LoadError, Model, TensorSpec
-from kserve_v2_adapters.common.batch_probe import AUTOMATIC, choose_batch_size
+from kserve_v2_adapters.common.batch_probe import (
+    AUTOMATIC,
+    Verdict,
+    announce,
+    choose_batch_size,
+    row_limit,
+)
 from kserve_v2_adapters.common.loading import check_options
 from kserve_v2_adapters.common.table_samples import samplers
 from kserve_v2_adapters.common.tensors import AnyShapeSpec, Array, Tensors, summary
@@ -60,6 +66,8 @@ class SklearnModel(Model):
         if self.table.has_dates:
             self.oversize = "whole"  # Any row may be the one that shows which number is the day.
         self._datatypes = {spec.name: spec.datatype for spec in self.outputs}
+        if self.max_batch_size == AUTOMATIC and row and _is_linear(self.estimator):
+            self.max_batch_size = announce(self.file, Verdict(row_limit(row, self.run(row))))
         if self.max_batch_size == AUTOMATIC:
             self.max_batch_size = choose_batch_size(self.file, self.run, samplers(self.table))
 
@@ -139,6 +147,16 @@ class SklearnModel(Model):
         last = getattr(self.estimator, "_final_estimator", self.estimator)
         gives_indices = isinstance(last, ClusterMixin | DensityMixin | OutlierMixin)
         return np.zeros(1, np.int64 if gives_indices else np.float64)
+
+
+def _is_linear(estimator: Any) -> bool:
+    """Its rows are independent by definition, and proving so would be most of its load."""
+    is_stock = type(estimator).__module__.startswith("sklearn.linear_model.")
+    return (
+        is_stock
+        and hasattr(estimator, "coef_")
+        and not any(map(callable, vars(estimator).values()))
+    )
 
 
 def as_array(method: str, result: Any) -> Array:

@@ -17,7 +17,10 @@ from kserve_v2_adapters.servers.triton.defaults import instances
 from kserve_v2_adapters.servers.triton.iterative import IterativeScheduler
 from kserve_v2_adapters.servers.triton.pb_utils import worker
 from kserve_v2_adapters.servers.triton.pb_utils.requests import IncomingRequest
-from kserve_v2_adapters.servers.triton.pb_utils.responses import InferenceResponse
+from kserve_v2_adapters.servers.triton.pb_utils.responses import (
+    InferenceResponse,
+    end_dropped_requests,
+)
 
 if TYPE_CHECKING:
     import asyncio
@@ -33,6 +36,7 @@ class PythonModel(ConfiguredModel):
     def load(self) -> None:
         config = self.given_config
         self._check_environment(config)
+        threading.Thread(target=end_dropped_requests, name="dropped requests", daemon=True).start()
         worker.model_dir, worker.server = str(self.path), self.server
         kind = self._import(self.model_file(config, "model.py"))
         if self.options["auto_complete"] and hasattr(kind, "auto_complete_config"):

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import threading
 from collections.abc import Collection, Mapping
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -128,7 +127,7 @@ class InferenceResponseSender:
 _dropped: SimpleQueue[tuple[Request, bool]] = SimpleQueue()
 
 
-def _end_dropped_requests() -> None:
+def end_dropped_requests() -> None:
     """A request that the model has let go of can never be answered."""
     while True:
         request, streams = _dropped.get()
@@ -139,6 +138,3 @@ def _end_dropped_requests() -> None:
                 ServingError("execute neither returned nor sent a response for this request")
             )
         del request
-
-
-threading.Thread(target=_end_dropped_requests, name="dropped requests", daemon=True).start()

@@ -1,0 +1,1 @@
+"""What each adapter needs of its workers. It runs in the front process."""

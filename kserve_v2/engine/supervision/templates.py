@@ -1,0 +1,107 @@
+"""The server's handles on template processes, from which every worker is forked.
+
+The front process has threads and sockets, so it cannot fork a worker itself.
+"""
+
+import asyncio
+import io
+import re
+import site
+import socket
+import subprocess
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from kserve_v2.api.source import ModelSource
+from kserve_v2.system.cpus import worker_environment
+
+Descriptor: TypeAlias = socket.socket | io.FileIO
+
+_SECRET = re.compile("KSERVE_V2_(API_KEY|CONTROL_KEY|TLS_KEY)")
+_IDLE_SECONDS = 300.0  # with no worker, until a template gives its memory back
+
+
+class Template:
+    def __init__(self, python: str, variables: Mapping[str, str], modules: Sequence[str]) -> None:
+        self._workers = 0
+        self._idle: asyncio.TimerHandle | None = None
+        self._requests, theirs = socket.socketpair()
+        their_lifeline, self._lifeline = socket.socketpair()
+        with theirs, their_lifeline:
+            passed = [their_lifeline.fileno(), theirs.fileno()]
+            self.process = subprocess.Popen(
+                [python, "-P", "-u", "-m", "kserve_v2.worker", *map(str, passed), *modules],
+                stdin=subprocess.DEVNULL,
+                pass_fds=passed,
+                env=variables,
+                start_new_session=True,  # Ctrl-C is for the server, which stops workers last.
+            )
+
+    @property
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
+    def fork(self, descriptors: Sequence[Descriptor]) -> None:
+        """Hand these to a new worker, and close them here. It may block."""
+        try:
+            socket.send_fds(self._requests, [b"f"], [each.fileno() for each in descriptors])
+        finally:
+            for each in descriptors:
+                each.close()
+
+    def hold_until(self, ended: "asyncio.Future[str]") -> None:
+        def release(_: object) -> None:
+            self._workers -= 1
+            if not self._workers:
+                self._idle = ended.get_loop().call_later(_IDLE_SECONDS, self.stop)
+
+        self._workers += 1
+        if self._idle:
+            self._idle.cancel()
+        ended.add_done_callback(release)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._requests.close()
+        self._lifeline.close()
+
+
+class Templates:
+    """Workers share a template when a fresh interpreter would have started alike for each."""
+
+    def __init__(self) -> None:
+        self._templates: dict[Hashable, Template] = {}
+
+    @property
+    def pids(self) -> list[int]:
+        return [each.process.pid for each in self._templates.values() if each.is_running]
+
+    def for_model(self, source: ModelSource) -> Template:
+        """Raises OSError if it has to be started, and cannot be."""
+        given = worker_environment(source.settings.get("instances", 1))
+        variables = {name: value for name, value in given.items() if not _SECRET.match(name)}
+        modules = tuple(name for preloads in self._preloads for name in preloads(source))
+        installed = _last_changes([*site.getsitepackages(), site.getusersitepackages()])
+        key = (frozenset(variables.items()), modules, installed, Path().stat().st_ino)
+        self._templates = {k: each for k, each in self._templates.items() if each.is_running}
+        if key not in self._templates:
+            self._templates[key] = Template(sys.executable, variables, modules)
+        return self._templates[key]
+
+    def stop(self) -> None:
+        for template in self._templates.values():
+            template.stop()
+
+    @cached_property
+    def _preloads(self) -> list[Any]:
+        return [entry.load() for entry in entry_points(group="kserve_v2.preloads")]
+
+
+def _last_changes(folders: Sequence[str]) -> tuple[int, ...]:
+    """After an installation, a template's modules are no longer those on disk."""
+    return tuple(Path(each).stat().st_mtime_ns for each in folders if Path(each).is_dir())
