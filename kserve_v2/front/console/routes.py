@@ -1,5 +1,6 @@
 """The console's routes. They are no part of the protocol, so OpenAPI leaves them out."""
 
+import re
 from pathlib import Path
 
 from starlette.applications import Starlette
@@ -7,8 +8,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from kserve_v2.engine.service import Service
-from kserve_v2.front.console.views import model_view, server_view
+from kserve_v2.front.console.model_view import model_view
+from kserve_v2.front.console.server_view import server_view
 from kserve_v2.front.http.routing import Handler, json_reply
+from kserve_v2.protocol.errors import InvalidRequest, quoted
 
 _STATIC = Path(__file__).with_name("static")
 _MEDIA_TYPES = {
@@ -41,11 +44,16 @@ def add_console(app: Starlette, service: Service) -> None:
         return RedirectResponse("../ui")  # Relative, like the page's links, for proxies' prefixes.
 
     async def server(request: Request) -> Response:
-        return json_reply(server_view(service))
+        chosen, find, kind, start = (
+            request.query_params.get(key, "") for key in ("model", "find", "kind", "start")
+        )
+        if not re.fullmatch(r"[0-9]{0,9}", start):
+            raise InvalidRequest(f"start must be a whole number, got {quoted(start)}")
+        return json_reply(server_view(service, chosen, find, kind, int(start or 0)))
 
     async def model(request: Request) -> Response:
         name, version = (request.query_params.get(key, "") for key in ("name", "version"))
-        return json_reply(model_view(service.catalog.find(name, version), service.options))
+        return json_reply(model_view(service.catalog.find(name, version), service))
 
     handlers = {path: _sender(file) for path, file in _FILES.items()}
     handlers |= {"/ui/": without_slash, "/ui/api/server": server, "/ui/api/model": model}

@@ -35,7 +35,8 @@ def sample_files(model: ServedModel) -> dict[str, list[bytes]]:
 
 def filler_for(spec: TensorSpec) -> dict[str, Any]:
     shape = tuple(map(abs, spec.shape))
-    return _entry(spec.name, spec.datatype, shape, [_FILLER[spec.datatype.kind]])
+    value = _FILLER[spec.datatype.kind]
+    return _entry(spec.name, spec.datatype, shape, [f'"{value}"' if spec.json else value])
 
 
 def _values(array: Any) -> list[Any]:

@@ -1,5 +1,9 @@
 """The models that the console's tests look at."""
 
+import io
+
+from PIL import Image
+
 from harness import write_model
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -72,6 +76,29 @@ SOURCES = {
             def predict(self, inputs, context):
                 return {"noise": np.array([bytes([255] * inputs["size"].item())], object)}
         """,
+    "grade": """
+        class Grade(Model):
+            inputs = [TensorSpec("x", "FP32", [-1, 4])]
+            outputs = [
+                TensorSpec("predict", "BYTES", [-1]),
+                TensorSpec("predict_proba", "FP32", [-1, 2], default=False, columns=["no", "yes"]),
+            ]
+            request_parameters = {"threshold": 0.5, "shout": False}
+
+            def predict(self, inputs, context):
+                high = inputs["x"][:, 0] / inputs["x"].sum(axis=1)
+                names = np.where(high > context.parameters["threshold"], "high", "low")
+                names = np.char.upper(names) if context.parameters["shout"] else names
+                return {"predict": names, "predict_proba": np.stack([1 - high, high], 1)}
+        """,
+    "count": """
+        class Count(Model):
+            inputs = outputs = [TensorSpec("n", "INT32", [1])]
+
+            def predict(self, inputs, context):
+                for n in range(inputs["n"].item()):
+                    yield {"n": np.array([n])}
+        """,
     "anything": """
         class Anything(Model):
             def predict(self, inputs, context):
@@ -90,7 +117,74 @@ SOURCES = {
 }
 
 
+TASKS = {
+    "talker": """
+        import json, time
+
+        class Talker(Model):
+            inputs = [
+                TensorSpec("text_input", "BYTES", [-1], text=True, optional=True),
+                TensorSpec("messages", "BYTES", [-1], text=True, optional=True),
+            ]
+            outputs = [TensorSpec("text_output", "BYTES", [-1])]
+            request_parameters = {"ending": "."}
+
+            def predict(self, inputs, context):
+                prompt = [{"role": "prompt", "content": t} for t in inputs.get("text_input", ())]
+                messages = prompt or json.loads(inputs["messages"][0])
+                if messages[-1]["content"] == "fail":
+                    raise InvalidRequest("a forbidden word")
+                for piece in *(f"{m['role']} " for m in messages), messages[-1]["content"]:
+                    yield {"text_output": [piece]}
+                while messages[-1]["content"] == "go on" and not context.request.cancelled:
+                    time.sleep(0.01)
+                yield {"text_output": [context.parameters["ending"]]}
+        """,
+    "ranker": """
+        class Ranker(Model):
+            inputs = [TensorSpec(name, "BYTES", [-1], text=True) for name in ("query", "document")]
+            outputs = [TensorSpec("score", "FP32", [-1])]
+            max_batch_size = 8
+
+            def predict(self, inputs, context):
+                pairs = zip(inputs["query"], inputs["document"], strict=True)
+                return {"score": [text.count(query) / 4 for query, text in pairs]}
+        """,
+    "namer": """
+        import json
+
+        class Namer(Model):
+            inputs = [TensorSpec("image", "BYTES", [-1])]
+            outputs = [TensorSpec("labels", "BYTES", [-1])]
+            example = {"image": [PNG]}
+
+            def predict(self, inputs, context):
+                found = [
+                    [{"label": f"{size} bytes", "score": 0.75}, {"label": MARKUP, "score": 0.25}]
+                    for size in map(len, inputs["image"])
+                ]
+                return {"labels": list(map(json.dumps, found))}
+        """,
+    "finder": """
+        class Finder(Model):
+            inputs = [TensorSpec("image", "BYTES", [-1])]
+            outputs = [TensorSpec("objects", "BYTES", [-1])]
+
+            def predict(self, inputs, context):
+                box = '{"xmin": 100, "ymin": 25, "xmax": 200, "ymax": 75}'
+                return {"objects": ['[{"label": "cat", "score": 0.9, "box": %s}]' % box]}
+        """,
+}
+
+
+def png(width, height):
+    file = io.BytesIO()
+    Image.new("RGB", (width, height), "teal").save(file, "PNG")
+    return file.getvalue()
+
+
 def write_models(folder):
-    for name, source in SOURCES.items():
+    for name, source in (SOURCES | TASKS).items():
+        source = source.replace("MARKUP", repr(MARKUP)).replace("PNG", repr(png(40, 30)))
         write_model(folder / name, source, 'isolation = "thread"')  # They start sooner.
     return folder

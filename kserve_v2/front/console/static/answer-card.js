@@ -1,47 +1,17 @@
 // Sends a call, and shows its answer as it arrives.
 
 import { Refusal, events, request } from "./api.js";
-import { fetchOptions, nested, pathOf } from "./call.js";
-import { card, empty, html, notice, show, tag } from "./dom.js";
-import { parse, stringify } from "./exact-json.js";
-import { clipped, count, duration, shapeText } from "./format.js";
+import { fetchOptions, filesOf, wireOf } from "./call.js";
+import { card, empty, html, notice, show } from "./dom.js";
+import { checkReadable } from "./file-picker.js";
+import { bytes, clipped, count, duration } from "./format.js";
+import { outputView, outputsIn, valueText } from "./output-views.js";
+import { copyButton, downloadButton } from "./sharing.js";
+import { taskView } from "./task-views.js";
 
-const MOST_VALUES = 1000;
-const MOST_REPLIES = 200;
+const MOST_REPLIES_SHOWN = 200;
+const MOST_STREAM_CHARACTERS = 200e6;
 const PAINT_MS = 100;
-
-const output = (name, facts, text) =>
-  html("div", { class: "field" },
-    html("div", { class: "row" }, html("strong", { class: "mono" }, name), facts.map(tag)),
-    html("pre", { tabindex: 0 }, clipped(text)));
-
-const byRows = (value) =>
-  Array.isArray(value?.[0]) ? `[${value.map((row) => stringify(row)).join(",\n ")}]` : stringify(value);
-
-function tensorText({ shape, data }) {
-  const values = data.flat(Infinity);
-  if (!values.length) return "[]";
-  if (values.length <= MOST_VALUES) return byRows(nested(values, shape));
-  return `The first ${count(MOST_VALUES)} of ${count(values.length)} values:\n${stringify(values.slice(0, MOST_VALUES))}`;
-}
-
-const tensors = (text) =>
-  (parse(text).outputs ?? []).map((each) => output(each.name, [each.datatype, shapeText(each.shape)], tensorText(each)));
-
-/** A model may write its own reply at `/predictions`, in any form. */
-function plainOutputs(text) {
-  try {
-    if (text.startsWith("{")) return Object.entries(parse(text)).map(([name, value]) => output(name, [], byRows(value)));
-  } catch {
-    // It is shown as it came.
-  }
-  return output("body", [], text);
-}
-
-function streamedReply(text) {
-  const parts = (parse(text).outputs ?? []).map((each) => [html("span", { class: "muted" }, `${each.name} `), clipped(tensorText(each)), " "]);
-  return html("li", {}, parts);
-}
 
 const timing = (name, text) => html("div", {}, html("dt", {}, name), html("dd", {}, text));
 
@@ -50,68 +20,105 @@ function serverTimings(reply) {
   return [...found].map(([, name, ms]) => timing(name === "queue" ? "Queue" : "Compute", duration(Number(ms))));
 }
 
+const streamedReply = (outputs) =>
+  html("li", {}, outputs.map(({ name, value }) => [html("span", { class: "muted" }, `${name} `), valueText(value), " "]));
+
 export function answerCard() {
   const status = html("span", { role: "status" });
   const timings = html("dl", { class: "timings" });
   const body = html("div", { class: "fields" }, empty("No answer yet", "Send the request to see its outputs and timing."));
   const setStatus = (kind, text) => show(status, html("span", { class: `pill ${kind}` }, text));
+  let [replies, fileName] = [[], ""]; // the text of each, as it came
+  const sharing = html("span", { class: "row", hidden: true },
+    copyButton(() => replies.join("\n")), downloadButton("Download", () => new File([replies.join("\n")], fileName)));
 
   function fail(error) {
     if (error.name === "AbortError") return setStatus("wait", "Stopped");
     setStatus("bad", error instanceof Refusal ? `Error ${error.status}` : "Error");
-    body.append(notice("bad", error instanceof TypeError ? "The server cannot be reached." : clipped(error.message)));
-    if (/^output .*UTF-8/s.test(error.message)) {
-      body.append(notice("wait", "To see it here, choose base64 under Parameters and options."));
-    }
+    body.append(notice("bad", clipped(error.message)));
   }
 
-  async function follow(reply) {
+  async function follow(call, reply, outputsOf, showTimings) {
+    const written = html("p", { class: "field written", hidden: call.model.task !== "generate" });
     const list = html("ol", { class: "replies mono", tabindex: 0 });
-    let [replies, unpainted] = [0, []];
+    const note = html("p", { class: "field muted", hidden: true }, `These are the last ${MOST_REPLIES_SHOWN} replies. Copy and Download give them all.`);
+    let [painted, characters] = [0, 0];
     function paint() {
-      list.append(...unpainted.splice(0).map(streamedReply));
-      while (list.children.length > MOST_REPLIES) list.firstChild.remove();
-      list.start = replies - list.children.length + 1;
-      list.scrollTop = list.scrollHeight;
+      const wasAtEnd = list.scrollTop + list.clientHeight >= list.scrollHeight - 4;
+      list.append(...replies.slice(Math.max(painted, replies.length - MOST_REPLIES_SHOWN)).map((text) => streamedReply(outputsOf(text))));
+      while (list.children.length > MOST_REPLIES_SHOWN) list.firstChild.remove();
+      if (!written.hidden) written.append(replies.slice(painted).flatMap(outputsOf).flatMap(({ name, value }) => (name === "text_output" ? value : [])).join(""));
+      painted = replies.length;
+      list.start = painted - list.children.length + 1;
+      if (wasAtEnd) list.scrollTop = list.scrollHeight;
+      [note.hidden, sharing.hidden] = [list.start === 1, !painted];
+      showTimings(timing("Replies", count(painted)));
     }
 
-    show(body, list);
+    show(body, written, list, note);
     setStatus("wait", "Streaming");
     // Painting each reply as it came would let a fast model freeze the page.
     const painter = setInterval(paint, PAINT_MS);
     try {
       for await (const text of events(reply)) {
-        if (text.startsWith('{"error"')) throw new Error(parse(text).error);
-        replies += 1;
-        if (unpainted.push(text) > MOST_REPLIES) unpainted.shift();
+        replies.push(text);
+        if ((characters += text.length) > MOST_STREAM_CHARACTERS) {
+          throw new Error(`The console stopped the stream after ${bytes(MOST_STREAM_CHARACTERS)}. Run the code to get all of it.`);
+        }
       }
     } finally {
       clearInterval(painter);
       paint();
     }
-    return timing("Replies", count(replies));
+  }
+
+  function showWhole(call, reply, outputsOf) {
+    const skipped = reply.headers.get("x-skipped-lines");
+    let views;
+    try {
+      const outputs = outputsOf(replies[0]);
+      const meaning = taskView(call, outputs);
+      views = outputs.map(outputView);
+      if (meaning) views = [meaning, html("details", {}, html("summary", { class: "field" }, "Outputs"), views)];
+    } catch {
+      views = html("div", { class: "field" }, html("pre", { tabindex: 0 }, clipped(replies[0]))); // A model may write its own reply.
+    }
+    show(body, skipped && notice("wait", `These lines of the file hold no data, and were skipped: ${skipped}.`), views);
+    sharing.hidden = false;
   }
 
   /** Resolves to whether the call succeeded. */
   async function send(readCall, signal) {
     [timings, body].forEach((part) => show(part));
+    [replies, sharing.hidden] = [[], true];
     setStatus("wait", "Waiting");
     try {
       const call = readCall();
-      const options = { method: "POST", signal, ...fetchOptions(call) };
+      const wire = wireOf(call);
+      await Promise.all(filesOf(call).map(checkReadable));
+      const options = { method: "POST", signal, ...fetchOptions(wire) };
       const began = performance.now();
-      const reply = await request(pathOf(call), options);
-      const streamed = call.model.streaming && (await follow(reply));
-      const text = streamed ? "" : await reply.text();
-      show(timings, serverTimings(reply), timing("Round trip", duration(performance.now() - began)), streamed);
-      if (!streamed) show(body, call.csv || call.plain ? plainOutputs(text) : tensors(text));
+      const reply = await request(wire.path, options);
+      const outputsOf = (text) => outputsIn(text, call, wire);
+      const showTimings = (more) => show(timings, serverTimings(reply), timing("Round trip", duration(performance.now() - began)), more);
+      fileName = `${call.model.name}.${call.model.streaming ? "jsonl" : "json"}`;
+      if (call.model.streaming) await follow(call, reply, outputsOf, showTimings);
+      else {
+        replies = [await reply.text()];
+        showTimings();
+        showWhole(call, reply, outputsOf);
+      }
       setStatus("good", `${reply.status} OK`);
       return true;
     } catch (error) {
       fail(error);
       return false;
+    } finally {
+      // On a phone, the answer is below the form.
+      if (element.getBoundingClientRect().top > innerHeight - 100) element.scrollIntoView({ behavior: "smooth", block: "nearest" });
     }
   }
 
-  return { send, element: card("Answer", status, timings, body) };
+  const element = card("Answer", html("div", { class: "row" }, sharing, status), timings, body);
+  return { send, element };
 }

@@ -1,51 +1,71 @@
 // One call, as the form describes it, and its form on the wire.
-// A call is {model, inputs, parameters, csv, plain}. An input is {name, datatype, shape} with
+// A call is {model, inputs, csv, outputs, parameters}. An input is {name, datatype, shape} with
 // `files`, or with `data`, in which one value stands for the whole tensor.
 
 import { stringify } from "./exact-json.js";
+import { nested, sizeOf } from "./shapes.js";
 
-export const sizeOf = (shape) => shape.reduce((size, each) => size * each, 1);
 export const isFiller = (input) => input.data.length === 1 && sizeOf(input.shape) > 1;
 const valuesOf = (input) => (isFiller(input) ? Array(sizeOf(input.shape)).fill(input.data[0]) : input.data);
 
-export function pathOf({ model, csv, plain }) {
+export const filesOf = ({ csv, inputs }) => (csv ? [csv] : inputs.flatMap((input) => input.files ?? []));
+
+const undeclared = ({ model, parameters }) =>
+  Object.keys(parameters).find((name) => !model.parameters.some((each) => each.name === name));
+
+/** Plain JSON is shorter, but it leaves the datatypes, the ranks and the parameters' types to the specs. */
+function needsTensors(call) {
+  const { model, inputs } = call;
+  if (undeclared(call) || !model.inputs.length || model.reads_predictions) return true;
+  return inputs.some((input) => input.isOdd || !sizeOf(input.shape) || !model.inputs.some((spec) => spec.name === input.name));
+}
+
+function plainValue({ model }, input) {
+  if ("json" in input) return input.json;
+  const isOneValue = model.inputs.find((spec) => spec.name === input.name)?.shape?.join() === "1";
+  return isOneValue ? input.data[0] : nested(valuesOf(input), input.shape);
+}
+
+function tensorBody({ inputs, outputs, parameters }) {
+  return stringify({
+    inputs: inputs.map((input) => ({ name: input.name, datatype: input.datatype, shape: input.shape, data: valuesOf(input) })),
+    ...(outputs.length && { outputs: outputs.map((name) => ({ name })) }),
+    ...(Object.keys(parameters).length && { parameters }),
+  });
+}
+
+function queryOf({ outputs, parameters }) {
+  const pairs = Object.entries(parameters).map(([name, value]) => [name, typeof value === "string" ? value : stringify(value)]);
+  const named = outputs.some((name) => name.includes(",")) ? outputs : [outputs.join(",")].filter(Boolean);
+  const query = new URLSearchParams([...pairs, ...named.map((names) => ["outputs", names])]);
+  return query.size ? `?${query}`.replaceAll("%2C", ",") : "";
+}
+
+/**
+ * The request: a `path`, with a `csv` file, with form `fields`, or with `json`, a function that
+ * gives the body. With `asTensors`, it is in the v2 protocol, unless it has files.
+ */
+export function wireOf(call, asTensors = false) {
+  const { model, inputs, csv } = call;
   const [name, version] = [model.name, model.version].map(encodeURIComponent);
-  if (csv || plain) return `predictions/${name}${version && `/${version}`}`;
-  return `v2/models/${name}${version && `/versions/${version}`}/${model.streaming ? "infer_stream" : "infer"}`;
-}
-
-/** The body for `infer`. With `short`, a filler stays one value. */
-export function inferBody({ inputs, parameters }, short = false) {
-  const tensors = inputs.map(({ data, ...head }) => {
-    const repeats = !short && isFiller({ data, ...head }) ? sizeOf(head.shape) - 1 : 0;
-    const more = repeats ? `, ${stringify(data[0])}`.repeat(repeats) : "";
-    return `${stringify({ ...head, data }).slice(0, -2)}${more}]}`;
-  });
-  const rest = Object.keys(parameters).length ? `, "parameters": ${stringify(parameters)}` : "";
-  return `{"inputs": [${tensors.join(", ")}]${rest}}`;
-}
-
-export function nested(values, shape) {
-  if (shape.length < 2) return shape.length ? values : values[0];
-  const step = sizeOf(shape.slice(1));
-  return Array.from({ length: shape[0] }, (_, row) =>
-    nested(values.slice(row * step, (row + 1) * step), shape.slice(1)));
-}
-
-/** The [name, File or text] pairs for `/predictions`. */
-export const formFields = ({ inputs }) =>
-  inputs.flatMap((input) => {
-    if (input.datatype !== "BYTES") return [[input.name, stringify(nested(valuesOf(input), input.shape))]];
-    return (input.files ?? valuesOf(input)).map((each) => [input.name, each]);
-  });
-
-export function fetchOptions(call) {
-  if (call.csv) return { body: call.csv, headers: { "Content-Type": "text/csv" } };
-  if (!call.plain) return { body: inferBody(call), headers: { "Content-Type": "application/json" } };
-  const body = new FormData();
-  for (const [name, value] of formFields(call)) {
-    // A browser rewrites the line ends of a text field, but not those of a file.
-    body.append(name, value instanceof File ? value : new Blob([value]));
+  const v2 = `v2/models/${name}${version && `/versions/${version}`}`;
+  const hasFiles = filesOf(call).length > 0;
+  if (!hasFiles && (asTensors || needsTensors(call))) {
+    return { path: `${v2}/${model.streaming ? "infer_stream" : "infer"}`, json: () => tensorBody(call), isTensors: true };
   }
+  if (undeclared(call)) throw new Error(`parameter ${JSON.stringify(undeclared(call))} cannot go with files, as the model does not declare it`);
+  const path = (model.streaming ? `${v2}/generate_stream` : `predictions/${name}${version && `/${version}`}`) + queryOf(call);
+  if (csv) return { path, csv };
+  if (!hasFiles) return { path, json: () => stringify(Object.fromEntries(inputs.map((input) => [input.name, plainValue(call, input)]))) };
+  const fields = inputs.flatMap((input) =>
+    (input.datatype === "BYTES" ? input.files ?? valuesOf(input) : [stringify(plainValue(call, input))]).map((value) => [input.name, value]));
+  return { path, fields };
+}
+
+export function fetchOptions({ csv, json, fields }) {
+  if (!fields) return { body: csv ?? json(), headers: { "Content-Type": csv ? "text/csv" : "application/json" } };
+  const body = new FormData();
+  // A browser rewrites the line ends of a text field, but not those of a file.
+  for (const [name, value] of fields) body.append(name, value instanceof File ? value : new Blob([value]));
   return { body };
 }

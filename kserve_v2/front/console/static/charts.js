@@ -7,17 +7,17 @@ import { WINDOW_SECONDS, pointsOf } from "./history.js";
 const LEAST_SECONDS = 20;
 const [WIDTH, HEIGHT] = [200, 50];
 
-// A mean over no requests is NaN, which leaves a gap.
+// A mean over no requests is NaN, as is anything while the server is silent. That leaves a gap.
 const CHARTS = [
   {
     title: "Request rate", format: (value) => `${rounded(value)}/s`,
-    read: (point) => (point.answered + point.failed) / point.elapsed,
-    part: { name: "failed", read: (point) => point.failed / point.elapsed },
+    read: (point) => (point.answered + point.failed + point.stopped) / point.elapsed,
+    parts: ["failed", "stopped"].map((name) => ({ name, read: (point) => point[name] / point.elapsed })),
   },
   {
     title: "Mean latency", format: duration,
     read: (point) => (1000 * point.seconds) / point.answered,
-    part: { name: "queued", read: (point) => (1000 * point.queue_seconds) / point.answered },
+    parts: [{ name: "queued", read: (point) => (1000 * point.queue_seconds) / point.answered }],
   },
   { title: "Mean batch size", format: rounded, read: (point) => point.batch_rows / point.batches },
   { title: "Queue depth", format: rounded, read: (point) => point.waiting },
@@ -33,7 +33,8 @@ function stretches(points, read, place) {
   return all.filter((stretch) => stretch.length);
 }
 
-function chart({ title, format, read, part }, points) {
+function chart({ title, format, read, parts = [] }, points) {
+  const isUnknown = points.at(-1)?.isGap && points.length > 1;
   const latest = points.findLast((point) => Number.isFinite(read(point)));
   const peak = Math.max(0, ...points.map(read).filter(Number.isFinite));
   const now = points.at(-1)?.at;
@@ -43,19 +44,19 @@ function chart({ title, format, read, part }, points) {
     svg("path", { class: stretch.length > 1 ? kind : `${kind} lone`, d: `M${stretch.join("L")}h0` });
   const area = (stretch) => svg("path", { class: "area", d: `M${stretch.join("L")}V${HEIGHT}H${stretch[0][0]}Z` });
   const main = stretches(points, read, place);
-  const hasPart = part && points.some((point) => part.read(point) > 0);
+  const drawn = parts.filter((part) => points.some((point) => part.read(point) > 0));
   return html("figure", { class: "card chart", "aria-label": title },
     html("figcaption", { class: "muted" }, title),
     html("div", { class: "row" },
-      html("strong", {}, latest ? format(read(latest)) : "–"),
-      hasPart && html("span", { class: part.name }, `${format(part.read(latest))} ${part.name}`)),
+      html("strong", {}, latest && !isUnknown ? format(read(latest)) : "–"),
+      !isUnknown && drawn.map((part) => html("span", { class: part.name }, `${format(part.read(latest))} ${part.name}`))),
     svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
-      main.map(area), hasPart && stretches(points, part.read, place).map(line(`line ${part.name}`)), main.map(line("line"))),
+      main.map(area), main.map(line("line")), drawn.map((part) => stretches(points, part.read, place).map(line(`line ${part.name}`)))),
     html("div", { class: "axis muted" },
       html("span", {}, `last ${Math.round(span)} s`), html("span", {}, latest ? `peak ${format(peak)}` : "no requests yet")));
 }
 
-export function charts(key) {
+export function charts() {
   const element = html("div", { class: "charts" });
-  return { element, update: () => show(element, CHARTS.map((each) => chart(each, pointsOf(key)))) };
+  return { element, update: (key) => show(element, CHARTS.map((each) => chart(each, pointsOf(key)))) };
 }

@@ -1,41 +1,39 @@
-// The form's call as code to copy.
+// The form's call as code to copy, with the files that the code reads.
 
+import { filesOf } from "./call.js";
 import { curlCode } from "./curl-code.js";
-import { card, html, switcher } from "./dom.js";
-import { clipped } from "./format.js";
+import { card, html, show, switcher } from "./dom.js";
 import { pythonCode } from "./python-code.js";
+import { copyButton, downloadButton } from "./sharing.js";
 
-const WRITERS = { curl: curlCode, Python: pythonCode };
+const WRITERS = { curl: curlCode(false), "v2 curl": curlCode(true), Python: pythonCode };
+let language = "curl"; // It stays chosen from one model to the next.
 
 export function codeCard(readCall, server) {
   const block = html("pre", { class: "code", tabindex: 0 });
-  const copyButton = html("button", { type: "button", onclick: copy }, "Copy");
-  let language, code;
+  const downloads = html("div", { class: "row downloads" });
 
   function update() {
-    copyButton.textContent = "Copy";
-    try {
-      code = WRITERS[language](readCall(), server);
-    } catch (error) {
-      code = `# ${error.message.replace(/\s+/g, " ")}`;
+    const files = new Map();
+    function attach(name, getText) {
+      files.set(name, () => new File([getText()], name));
+      return name;
     }
-    block.textContent = clipped(code);
-  }
 
-  async function copy() {
     try {
-      await navigator.clipboard.writeText(code);
-      copyButton.textContent = "Copied";
-    } catch {
-      block.textContent = code; // Browsers keep the clipboard from pages on plain HTTP.
-      getSelection().selectAllChildren(block);
-      copyButton.textContent = "Press Ctrl+C";
+      const call = readCall();
+      block.textContent = WRITERS[language](call, server, attach);
+      for (const file of filesOf(call)) if (file.isMadeHere) files.set(file.name, () => file);
+    } catch (error) {
+      block.textContent = `# ${error.message.replace(/\s+/g, " ")}`;
     }
+    show(downloads, files.size > 0 && html("span", { class: "muted" }, "Save this where you run the code:"),
+      [...files].map(([name, getFile]) => downloadButton(`Download ${name}`, getFile)));
   }
 
   const languages = switcher(Object.keys(WRITERS), (name) => {
     language = name;
     update();
-  });
-  return { update, element: card("Code", html("div", { class: "row" }, languages, copyButton), block) };
+  }, language);
+  return { update, element: card("Code", html("div", { class: "row" }, languages, copyButton(() => block.textContent)), downloads, block) };
 }

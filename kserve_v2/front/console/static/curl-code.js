@@ -1,32 +1,41 @@
-// A call as a shell command.
+// A request as a shell command. What is too long to read goes into a file, through `attach`.
 
 import { ROOT } from "./api.js";
-import { formFields, inferBody, isFiller, pathOf, sizeOf } from "./call.js";
+import { wireOf } from "./call.js";
+import { sizeOf } from "./shapes.js";
 
-const MOST_VALUES_SPELLED = 200;
-const EXPAND = `import json, math, sys
-body = json.loads(sys.argv[1])
-for tensor in body["inputs"]:
-    if len(tensor["data"]) == 1:
-        tensor["data"] *= math.prod(tensor["shape"])
-print(json.dumps(body))`;
+export const LONGEST_INLINE = 500; // characters
+export const KEY_NOTE = "# KEY is the API key of the server. Set it first: export KEY=...";
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-function formFlag([name, value]) {
-  if (value instanceof File) return `-F ${quoted(`${name}=@"${value.name.replace(/["\\]/g, "\\$&")}"`)}`;
-  return `--form-string ${quoted(`${name}=${value}`)}`;
+function formFlag([name, value], at, attach) {
+  if (!(value instanceof File) && value.length <= LONGEST_INLINE) return `--form-string ${quoted(`${name}=${value}`)}`;
+  const file = value instanceof File ? value.name : attach(`field-${at}.txt`, () => value);
+  return `-F ${quoted(`${name}=@${/^\w[\w.-]*$/.test(file) ? file : `"${file.replace(/["\\]/g, "\\$&")}"`}`)}`;
 }
 
-export function curlCode(call, server) {
-  const start = [`curl ${call.model.streaming ? "-N " : ""}${quoted(new URL(pathOf(call), ROOT).href)}`];
-  if (server.needs_key) start.push('-H "Authorization: Bearer $KEY"');
-  const command = (...flags) => [...start, ...flags].join(" \\\n  ");
-
-  if (call.csv) return command("-H 'Content-Type: text/csv'", `--data-binary ${quoted(`@./${call.csv.name}`)}`);
-  if (call.plain) return command(...formFields(call).map(formFlag));
-  if (call.inputs.some((input) => isFiller(input) && sizeOf(input.shape) > MOST_VALUES_SPELLED)) {
-    return `python3 -c ${quoted(EXPAND)} ${quoted(inferBody(call, true))} |\n${command("-d @-")}`;
-  }
-  return command(`-d ${quoted(inferBody(call))}`);
+/** The body, if it is short enough to read. */
+export function inlineBody({ inputs }, json) {
+  const body = inputs.every((input) => sizeOf(input.shape) < LONGEST_INLINE) && json();
+  return body.length <= LONGEST_INLINE && body;
 }
+
+function bodyFlags(call, { csv, fields, json }, attach) {
+  if (csv) return ["-H 'Content-Type: text/csv'", `--data-binary ${quoted(`@./${csv.name}`)}`];
+  if (fields) return fields.map((field, at) => formFlag(field, at, attach));
+  // JSON that names no needed input could be taken for the text of an optional one.
+  const type = call.model.inputs.every((spec) => spec.optional) ? ["-H 'Content-Type: application/json'"] : [];
+  const body = inlineBody(call, json);
+  return [...type, `-d ${body ? quoted(body) : `@${attach("request.json", json)}`}`];
+}
+
+export const curlCode = (asTensors) => (call, server, attach) => {
+  const wire = wireOf(call, asTensors);
+  const lines = [
+    `curl ${call.model.streaming ? "-N " : ""}${quoted(new URL(wire.path, ROOT).href)}`,
+    ...(server.needs_key ? ['-H "Authorization: Bearer $KEY"'] : []),
+    ...bodyFlags(call, wire, attach),
+  ];
+  return `${server.needs_key ? `${KEY_NOTE}\n` : ""}${lines.join(" \\\n  ")}`;
+};

@@ -21,6 +21,14 @@ export function show(element, ...children) {
   return element;
 }
 
+const shownFacts = new WeakMap();
+
+/** Builds the children again only when the facts behind them change, so that focus survives polls. */
+export function showIfChanged(element, facts, build) {
+  if (shownFacts.get(element) !== JSON.stringify(facts)) show(element, build());
+  shownFacts.set(element, JSON.stringify(facts));
+}
+
 export const card = (title, extra, ...body) =>
   html("section", { class: "card", "aria-label": title },
     html("header", {}, html("h2", {}, title), extra), body);
@@ -38,18 +46,26 @@ export const table = (headings, rows) =>
     html("thead", {}, html("tr", {}, headings.map((text) => html("th", { scope: "col" }, text)))),
     html("tbody", {}, rows.map((row) => html("tr", {}, row.map((cell) => html("td", {}, cell)))))));
 
+export const button = (label, onclick, attributes) => html("button", { type: "button", onclick, ...attributes }, label);
+
+export const valuesBox = (name, text, attributes) =>
+  html("textarea", { rows: Math.min(8, text.split("\n").length), spellcheck: "false", "aria-label": `Values of ${name}`, ...attributes }, text);
+
+/** Tells the form that code has changed a control. */
+export const notify = (control) => control.dispatchEvent(new Event("input", { bubbles: true }));
+
 export function checkbox(label, checked) {
   const box = html("input", { type: "checkbox", checked });
   return [box, html("label", { class: "check" }, box, label)];
 }
 
-/** Buttons of which one is pressed. The first is chosen at once. */
-export function switcher(names, choose) {
-  const buttons = names.map((name) => html("button", { type: "button", onclick: () => press(name) }, name));
+/** Buttons of which one is pressed. */
+export function switcher(names, choose, first = names[0]) {
+  const buttons = names.map((name) => button(name, () => press(name)));
   function press(name) {
-    buttons.forEach((button, at) => button.setAttribute("aria-pressed", names[at] === name));
+    buttons.forEach((each, at) => each.setAttribute("aria-pressed", names[at] === name));
     choose(name);
   }
-  press(names[0]);
+  press(first);
   return html("div", { class: "switcher", role: "group" }, buttons);
 }

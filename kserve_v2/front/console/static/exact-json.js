@@ -4,7 +4,11 @@ const LITERAL = "\0literal";
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|-?Infinity|NaN|-?\d[\d.eE+-]*/g;
 const FRAGILE = /^(?:-?[1-9]\d{15,}|-?Infinity|NaN)$/;
 
-const keep = (token) => (FRAGILE.test(token) ? JSON.stringify({ [LITERAL]: token }) : token);
+/** A value that is written as exactly this text. */
+export const verbatim = (text) => ({ [LITERAL]: text });
+export const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value) && !(LITERAL in value);
+
+const keep = (token) => (FRAGILE.test(token) ? JSON.stringify(verbatim(token)) : token);
 
 export const parse = (text) => JSON.parse(text.replace(TOKEN, keep));
 

@@ -1,31 +1,35 @@
 // The last two minutes of traffic, as the differences between the server's totals.
 
 export const WINDOW_SECONDS = 120;
+const LEAST_SECONDS = 0.5;
 export const EVERY_MODEL = "";
-const NOTHING = { answered: 0, failed: 0, seconds: 0, queue_seconds: 0, batches: 0, batch_rows: 0, waiting: 0 };
 
 export const keyOf = (model) => JSON.stringify([model.name, model.version]);
 
-let points = new Map();
-let previous = null;
+const series = new Map(); // For each key: its points, and its last totals with their time.
 
-export const pointsOf = (key) => points.get(key) ?? [];
+export const pointsOf = (key) => series.get(key)?.points ?? [];
 
+function changeOf(last, now) {
+  const elapsed = now.seconds - last?.seconds;
+  const change = Object.entries(now.totals).map(([name, total]) => [name, total - last?.totals[name]]);
+  // Totals fall when the server starts again, and nothing is known of that time.
+  const isKnown = elapsed > 0 && elapsed < WINDOW_SECONDS && change.every(([, each]) => !(each < -1e-6));
+  return isKnown ? { ...Object.fromEntries(change), elapsed, waiting: now.waiting } : { isGap: true };
+}
+
+/** With no `server`, it did not answer. What was not heard of gets a gap. */
 export function record(server) {
-  const elapsed = server.seconds - previous?.seconds;
-  const before = new Map(previous?.models.map((model) => [keyOf(model), model]));
-  previous = server;
-  if (!(elapsed > 0 && elapsed < WINDOW_SECONDS)) return points.clear();
-
-  const changes = new Map([[EVERY_MODEL, { ...NOTHING }]]);
-  for (const model of server.models.filter((each) => each.totals)) {
-    const old = before.get(keyOf(model))?.totals ?? model.totals;
-    const change = { waiting: model.waiting };
-    // Totals fall when the server starts again.
-    for (const name in model.totals) change[name] = Math.max(0, model.totals[name] - old[name]);
-    for (const name in change) changes.get(EVERY_MODEL)[name] += change[name];
-    changes.set(keyOf(model), change);
+  const at = performance.now() / 1000;
+  const models = server ? [...server.models, ...server.chosen].filter((each) => each.totals) : [];
+  const heard = new Map([...(server ? [[EVERY_MODEL, server]] : []), ...models.map((each) => [keyOf(each), each])]);
+  for (const key of new Set([...series.keys(), ...heard.keys()])) {
+    const now = heard.has(key) ? { totals: heard.get(key).totals, waiting: heard.get(key).waiting, seconds: server.seconds } : undefined;
+    const sinceLast = now?.seconds - series.get(key)?.last?.seconds;
+    if (sinceLast > 0 && sinceLast < LEAST_SECONDS) continue; // Over so short a time, one call would be a spike.
+    const recent = pointsOf(key).filter((point) => point.at > at - WINDOW_SECONDS);
+    const points = [...recent, { ...(now ? changeOf(series.get(key)?.last, now) : { isGap: true }), at }];
+    if (now || points.some((point) => !point.isGap)) series.set(key, { points, last: now });
+    else series.delete(key);
   }
-  const recent = (key) => pointsOf(key).filter((point) => point.at > server.seconds - WINDOW_SECONDS);
-  points = new Map([...changes].map(([key, change]) => [key, [...recent(key), { ...change, elapsed, at: server.seconds }]]));
 }

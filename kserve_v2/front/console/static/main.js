@@ -4,35 +4,41 @@ import { forgetKey, hasKey, read, setKey } from "./api.js";
 import { empty, show } from "./dom.js";
 import { record } from "./history.js";
 import { keyPage } from "./key-page.js";
-import { mainVersion, navigation, overview } from "./model-list.js";
 import { modelPage } from "./model-page.js";
+import { navigation } from "./navigation.js";
+import { overview } from "./overview.js";
+import { mainVersion, withUnknownStates } from "./states.js";
 
 const POLL_MS = 1000;
 const [main, nav, connection] = ["main", "nav", "#connection"].map((each) => document.querySelector(each));
 
-let server = null;
-let shown = {};
+const listing = { find: "", kind: "", start: 0 }; // which of the models the server is to list
+const list = (changes) => {
+  Object.assign(listing, { start: 0 }, changes);
+  poll();
+};
+const sideBar = navigation(list);
+let [server, shown, timer, polls] = [null, {}, null, 0];
+
+const address = () => new URLSearchParams(location.hash.slice(1));
 
 /** A page is built again only when its subject changes, so that typing and focus survive polls. */
 function open(identity, build) {
   if (identity === shown.identity) return;
   shown.leaving?.abort();
   const leaving = new AbortController();
-  shown = { ...shown, identity, leaving, page: build(leaving.signal) };
+  shown = { identity, leaving, page: build(leaving.signal) };
   show(main, shown.page.parts);
 }
 
 function render() {
-  if (!server) return;
-  const address = new URLSearchParams(location.hash.slice(1));
-  const [name, version] = [address.get("model"), address.get("version")];
-  const entry = mainVersion(server.models.filter((each) => each.name === name && (!version || each.version === version)));
-  const states = JSON.stringify([name, server.models.map((each) => [each.name, each.version, each.state, each.reason])]);
-  if (states !== shown.states) show(nav, navigation(server.models, name));
-  shown.states = states;
+  const [name, version] = [address().get("model"), address().get("version")];
+  const versions = server.chosen.filter((each) => each.name === name && (!version || each.version === version));
+  if (!nav.firstChild) show(nav, sideBar.parts);
+  sideBar.update(server, name);
 
-  if (name === null) open(states, () => overview(server));
-  else if (entry) open(JSON.stringify([name, entry.version, entry.copy]), (leaving) => modelPage(entry, server, leaving));
+  if (name === null) open("overview", () => overview(listing, list));
+  else if (mainVersion(versions)) open(JSON.stringify([name, version]), (leaving) => modelPage(name, version, leaving));
   else open("unknown", () => ({ parts: empty("No such model", "It may have been removed. Choose another from the list.") }));
   shown.page.update?.(server);
   document.title = `${name ?? "Overview"} · ${server.name}`;
@@ -53,21 +59,24 @@ function askForKey() {
 }
 
 async function poll() {
-  try {
-    server = await read("ui/api/server");
-    connection.hidden = true;
-    record(server);
-    render();
-  } catch (error) {
-    connection.hidden = error.status === 401;
-    if (error.status === 401) return askForKey();
-    show(connection, `The server is not answering (${error.message}). Trying again.`);
-  }
-  setTimeout(poll, POLL_MS);
+  clearTimeout(timer);
+  const turn = ++polls;
+  const query = new URLSearchParams({ model: address().get("model") ?? "", ...listing });
+  const answer = await read(`ui/api/server?${query}`).catch((error) => error);
+  if (turn !== polls) return; // A newer question is on its way.
+  const hasFailed = answer instanceof Error;
+  connection.hidden = !hasFailed || answer.status === 401;
+  if (answer.status === 401) return askForKey();
+  timer = setTimeout(poll, POLL_MS);
+  if (hasFailed) show(connection, `The server is not answering${answer.status ? ` (${answer.message})` : ""}. Trying again.`);
+  record(hasFailed ? null : answer);
+  server = hasFailed ? server && withUnknownStates(server) : answer;
+  if (server) render();
 }
 
 addEventListener("hashchange", () => {
-  render();
   main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+  if (server) poll();
 });
 poll();

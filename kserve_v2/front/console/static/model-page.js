@@ -1,35 +1,15 @@
-// One version of one model.
+// One version of one model: the one that is named, or else the one that answers.
 
 import { read } from "./api.js";
 import { charts } from "./charts.js";
-import { card, empty, html, notice, show, switcher, table, tag } from "./dom.js";
-import { shapeText } from "./format.js";
+import { chat, canChat } from "./chat.js";
+import { details } from "./details.js";
+import { card, empty, html, notice, show, showIfChanged, switcher, tag } from "./dom.js";
+import { stringify } from "./exact-json.js";
+import { count } from "./format.js";
 import { keyOf } from "./history.js";
-import { linkTo, statePill } from "./model-list.js";
+import { faultOf, linkTo, mainVersion, statePill } from "./states.js";
 import { tryIt } from "./try-it.js";
-
-const mono = (text) => html("span", { class: "mono" }, text);
-
-function specs(title, tensors) {
-  const rows = tensors.map((spec) => [
-    [mono(spec.name), " ", spec.optional && tag("optional"), !spec.default && tag("when named"),
-      spec.columns.length > 0 && html("div", { class: "muted" }, `Columns: ${spec.columns.join(", ")}`)],
-    mono(spec.datatype), mono(shapeText(spec.shape)),
-  ]);
-  return card(title, null, rows.length ? table(["Name", "Datatype", "Shape"], rows) : empty("None declared", "Any tensors may pass."));
-}
-
-const parameters = (rows) =>
-  rows.length > 0 && card("Request parameters", null, table(["Name", "Type", "Default"], rows.map((row) => row.map(mono))));
-
-function details(model) {
-  const changedFirst = model.settings.toSorted((a, b) => a.is_default - b.is_default);
-  const rows = changedFirst.map((each) => [mono(each.key), [mono(each.value), " ", !each.is_default && tag("set")]]);
-  return html("div", { class: "columns" },
-    html("div", { class: "stack" }, specs("Inputs", model.inputs), specs("Outputs", model.outputs), parameters(model.parameters),
-      model.notes.map((note) => notice("wait", note))),
-    card("Settings", null, table(["Key", "Value"], rows)));
-}
 
 function manner(model) {
   if (model.streaming) return "streaming";
@@ -37,35 +17,54 @@ function manner(model) {
   return model.max_batch_size > 0 && `batches of up to ${model.max_batch_size} rows`;
 }
 
-export function modelPage(entry, server, leaving) {
+const totalsText = ({ answered, failed, stopped }) =>
+  [`${count(answered)} answered`, failed && `${count(failed)} failed`, stopped && `${count(stopped)} stopped`].filter(Boolean).join(" · ");
+
+export function modelPage(name, version, leaving) {
   const [state, facts, versions] = [html("span"), html("span", { class: "row" }), html("span", { class: "row versions" })];
-  const [reason, body] = [html("div"), html("div", { class: "stack" })];
-  const traffic = entry.totals && charts(keyOf(entry));
-  let shown;
+  const [reason, body, totals] = [html("div"), html("div", { class: "stack" }), html("span", { class: "muted aside" })];
+  const traffic = charts();
+  let [asked, described, replaced] = [null, null, null];
 
-  async function load() {
-    const model = await read(`ui/api/model?${new URLSearchParams({ name: entry.name, version: entry.version })}`);
-    const panels = { "Try it": tryIt(model, server, leaving), "Specs and settings": details(model) };
+  /** The form outlasts a reload or a restart that leaves the model's description the same. */
+  async function describe(entry, server) {
+    const model = await read(`ui/api/model?${new URLSearchParams({ name, version: entry.version })}`);
+    if (stringify(model) === described) return;
+    described = stringify(model);
+    replaced?.abort();
+    replaced = new AbortController();
+    const ending = AbortSignal.any([leaving, replaced.signal]);
+    const panels = {
+      ...(canChat(model) && { Chat: chat(model, server, ending) }), "Try it": tryIt(model, server, ending), "Specs and settings": details(model),
+    };
     const panel = html("div");
-    show(facts, [entry.platform, manner(model)].filter(Boolean).map(tag));
-    show(body, switcher(Object.keys(panels), (name) => show(panel, panels[name])), panel);
+    show(facts, [entry.platform, model.task, manner(model)].filter(Boolean).map(tag));
+    show(body, html("div", { class: "row" }, switcher(Object.keys(panels), (each) => show(panel, panels[each])), totals), panel);
   }
 
-  function update({ models }) {
-    traffic?.update();
-    const siblings = models.filter((each) => each.name === entry.name);
-    const now = siblings.find((each) => each.version === entry.version);
-    const summary = JSON.stringify([now.state, now.reason, siblings.map((each) => each.version)]);
-    if (summary === shown) return;
-    shown = summary;
-    show(state, statePill(now));
-    show(reason, now.reason && notice(now.state === "READY" ? "wait" : "bad", now.reason));
-    show(versions, siblings.filter((each) => each.version).map(({ name, version }) =>
-      html("a", { href: linkTo(name, version), "aria-current": version === entry.version && "page" }, `version ${version}`)));
+  function update(server) {
+    const siblings = server.chosen.filter((each) => each.name === name);
+    const entry = mainVersion(siblings.filter((each) => !version || each.version === version));
+    const numbered = siblings.map((each) => each.version).filter(Boolean);
+    traffic.update(keyOf(entry));
+    traffic.element.hidden = !entry.totals && !described;
+    show(totals, entry.totals && totalsText(entry.totals));
+    showIfChanged(state, entry.kind, () => statePill(entry));
+    showIfChanged(reason, [entry.kind, entry.reason], () => faultOf(entry) && notice(entry.kind === "ready" ? "wait" : "bad", entry.reason));
+    showIfChanged(versions, [entry.version, numbered], () => numbered.map((each) =>
+      html("a", { href: linkTo(name, each), "aria-current": each === entry.version && "page" }, `version ${each}`)));
+
+    const copy = entry.kind !== "unknown" && entry.totals && JSON.stringify([entry.copy, numbered]);
+    if (copy && copy !== asked) {
+      describe(entry, server).catch((error) => {
+        asked = null;
+        if (!described) show(body, notice("bad", error.message));
+      });
+    } else if (!copy && !described) {
+      show(body, card("Try it", null, empty("This model is not serving", "Its form and charts appear once it loads.")));
+    }
+    asked = copy;
   }
 
-  if (entry.totals) load().catch((error) => show(body, notice("bad", error.message)));
-  else show(body, card("Try it", null, empty("This model is not serving", "Its form and charts appear once it loads.")));
-  const heading = html("header", { class: "row" }, html("h1", {}, entry.name), state, facts, versions);
-  return { update, parts: [heading, reason, traffic?.element, body] };
+  return { update, parts: [html("header", { class: "row" }, html("h1", {}, name), state, facts, versions), reason, traffic.element, body] };
 }

@@ -1,8 +1,10 @@
 // A call as a Python program: with tritonclient, where that can make it.
 
 import { ROOT } from "./api.js";
-import { inferBody, isFiller, pathOf } from "./call.js";
+import { isFiller, wireOf } from "./call.js";
+import { KEY_NOTE, LONGEST_INLINE, inlineBody } from "./curl-code.js";
 import { stringify } from "./exact-json.js";
+import { nested } from "./shapes.js";
 
 const SPELLINGS = new Map([
   ["true", "True"], ["false", "False"], ["null", "np.nan"],
@@ -12,52 +14,63 @@ const OWN_ARGUMENTS = ["sequence_id", "sequence_start", "sequence_end", "priorit
 const KEY_HEADER = '"Authorization": "Bearer " + os.environ["KEY"]';
 
 const literal = (value) => stringify(value, (text) => SPELLINGS.get(text) ?? text);
+const contentsOf = (name) => `open(${literal(name)}, "rb").read()`;
 const program = (...lines) => lines.flat().filter((line) => line !== false).join("\n");
 
-function arrayCode(input) {
+function arrayCode(input, at, attach) {
   const dtype = input.datatype === "BYTES" ? "object" : `triton_to_np_dtype("${input.datatype}")`;
   const shape = literal(input.shape);
-  if (!input.files && isFiller(input)) return `np.full(${shape}, ${literal(input.data[0])}, ${dtype})`;
-  const files = input.files?.map((file) => `open(${literal(file.name)}, "rb").read()`);
-  return `np.array(${files ? `[${files.join(", ")}]` : literal(input.data)}, ${dtype}).reshape(${shape})`;
+  if (input.files) return `np.array([${input.files.map((file) => contentsOf(file.name)).join(", ")}], object).reshape(${shape})`;
+  if (isFiller(input)) return `np.full(${shape}, ${literal(input.data[0])}, ${dtype})`;
+  if (!input.data.length) return `np.empty(${shape}, ${dtype})`;
+  const values = nested(input.data, input.shape);
+  const inline = input.data.length < LONGEST_INLINE && literal(values);
+  if (inline.length <= LONGEST_INLINE) return `np.array(${inline}, ${dtype})`;
+  return `np.array(json.loads(${contentsOf(attach(`input-${at}.json`, () => stringify(values)))}), ${dtype})`;
 }
 
-function inferArguments({ model, parameters }) {
+function inferArguments({ model, outputs, parameters }) {
   const entries = Object.entries(parameters);
   const others = entries.filter(([key]) => !OWN_ARGUMENTS.includes(key));
   return [
     literal(model.name), "inputs",
-    ...(model.version ? [`model_version=${literal(model.version)}`] : []),
+    model.version && `model_version=${literal(model.version)}`,
+    outputs.length > 0 && `outputs=[triton.InferRequestedOutput(name) for name in ${literal(outputs)}]`,
     ...entries.filter(([key]) => OWN_ARGUMENTS.includes(key)).map(([key, value]) => `${key}=${literal(value)}`),
-    ...(others.length ? [`parameters=${literal(Object.fromEntries(others))}`] : []),
-  ].join(", ");
+    others.length > 0 && `parameters=${literal(Object.fromEntries(others))}`,
+  ].filter(Boolean).join(", ");
 }
 
-const preamble = (call, server, transport, address, secure) => [
-  server.needs_key && "import os",
-  "import numpy as np",
-  `import tritonclient.${transport} as triton`,
-  call.inputs.some((input) => input.datatype !== "BYTES") && "from tritonclient.utils import triton_to_np_dtype",
-  "",
-  `client = triton.InferenceServerClient(${literal(address)}${secure ? ", ssl=True" : ""})`,
-  server.needs_key && `headers = {${KEY_HEADER.replace("Authorization", "authorization")}}`,
-  "inputs = []",
-  ...call.inputs.flatMap((input) => [
-    `data = ${arrayCode(input)}`,
-    `inputs.append(triton.InferInput(${literal(input.name)}, data.shape, "${input.datatype}").set_data_from_numpy(data))`,
-  ]),
-  "",
-];
+function preamble(call, server, attach, transport, address, secure) {
+  const arrays = call.inputs.map((input, at) => arrayCode(input, at, attach));
+  return [
+    server.needs_key && KEY_NOTE,
+    arrays.some((code) => code.startsWith("np.array(json")) && "import json",
+    server.needs_key && "import os",
+    "import numpy as np",
+    `import tritonclient.${transport} as triton`,
+    call.inputs.some((input) => input.datatype !== "BYTES") && "from tritonclient.utils import triton_to_np_dtype",
+    "",
+    `client = triton.InferenceServerClient(${literal(address)}${secure ? ", ssl=True" : ""})`,
+    server.needs_key && `headers = {${KEY_HEADER.replace("Authorization", "authorization")}}`,
+    "inputs = []",
+    ...call.inputs.flatMap((input, at) => [
+      `data = ${arrays[at]}`,
+      `inputs.append(triton.InferInput(${literal(input.name)}, data.shape, "${input.datatype}").set_data_from_numpy(data))`,
+    ]),
+    "",
+  ];
+}
 
-const overRest = (call, server) => program(
-  preamble(call, server, "http", ROOT.host + ROOT.pathname.slice(0, -1), ROOT.protocol === "https:"),
+const overRest = (call, server, attach) => program(
+  preamble(call, server, attach, "http", ROOT.host + ROOT.pathname.slice(0, -1), ROOT.protocol === "https:"),
   `result = client.infer(${inferArguments(call)}${server.needs_key ? ", headers=headers" : ""})`,
   'for output in result.get_response()["outputs"]:',
   '    print(output["name"], result.as_numpy(output["name"]))',
 );
 
-const overGrpcStream = (call, server) => program(
-  preamble(call, server, "grpc", `${ROOT.hostname}:${server.grpc_port}`, server.grpc_tls),
+const overGrpcStream = (call, server, attach) => program(
+  preamble(call, server, attach, "grpc", `${ROOT.hostname}:${server.grpc_port}`, server.grpc_tls),
   "def on_reply(result, error):",
   "    if error:",
   "        return print(error)",
@@ -69,24 +82,23 @@ const overGrpcStream = (call, server) => program(
   "client.stop_stream()  # waits for the last reply",
 );
 
-const overUrllib = (call, server, why, body, type) => program(
-  `# ${why}`,
-  server.needs_key && "import os",
-  "from urllib.request import Request, urlopen",
-  "",
-  `body = ${body}`,
-  `headers = {"Content-Type": "${type}"${server.needs_key ? `, ${KEY_HEADER}` : ""}}`,
-  `for line in urlopen(Request(${literal(new URL(pathOf(call), ROOT).href)}, body, headers)):`,
-  '    print(line.decode(), end="")',
-);
+function overUrllib(call, server, attach) {
+  const { path, csv, json } = wireOf(call);
+  const inline = !csv && inlineBody(call, json);
+  return program(
+    csv ? "# tritonclient cannot send CSV." : "# tritonclient cannot read this model's stream here.",
+    server.needs_key && [KEY_NOTE, "import os"],
+    "from urllib.request import Request, urlopen",
+    "",
+    `body = ${inline ? `${literal(inline)}.encode()` : contentsOf(csv?.name ?? attach("request.json", json))}`,
+    `headers = {"Content-Type": "${csv ? "text/csv" : "application/json"}"${server.needs_key ? `, ${KEY_HEADER}` : ""}}`,
+    `for line in urlopen(Request(${literal(new URL(path, ROOT).href)}, body, headers)):`,
+    '    print(line.decode(), end="")',
+  );
+}
 
-export function pythonCode(call, server) {
-  if (call.csv) {
-    const body = `open(${literal(call.csv.name)}, "rb").read()`;
-    return overUrllib(call, server, "tritonclient cannot send CSV.", body, "text/csv");
-  }
-  if (!call.model.streaming) return overRest(call, server);
-  if (server.grpc_port && call.model.tritonclient_streams) return overGrpcStream(call, server);
-  const why = "tritonclient cannot read this model's stream here.";
-  return overUrllib(call, server, why, `${literal(inferBody(call))}.encode()`, "application/json");
+export function pythonCode(call, server, attach) {
+  if (!call.csv && !call.model.streaming) return overRest(call, server, attach);
+  const overGrpc = !call.csv && server.grpc_port && call.model.tritonclient_streams;
+  return (overGrpc ? overGrpcStream : overUrllib)(call, server, attach);
 }

@@ -2,16 +2,32 @@
 
 import { answerCard } from "./answer-card.js";
 import { codeCard } from "./code-card.js";
-import { card, html } from "./dom.js";
+import { button, card, html, show } from "./dom.js";
+import { draftOf } from "./draft.js";
 import { requestForm } from "./request-form.js";
 
 /** `leaving` is a signal that ends a running call. */
 export function tryIt(model, server, leaving) {
-  const fields = requestForm(model);
-  const answer = answerCard();
-  const code = codeCard(fields.read, server);
-  const stop = html("button", { type: "button", hidden: true, onclick: () => running.abort() }, "Stop");
-  let running = null;
+  const draft = draftOf(model.name);
+  const [parts, buttons] = [html("div"), html("span")];
+  const stop = button("Stop", () => running.abort(), { hidden: true });
+  const reset = button("Reset", () => {
+    draft.clear();
+    build();
+    update();
+  }, { class: "aside quiet", title: "Go back to the model's sample" });
+  let fields, running;
+
+  function build() {
+    fields = requestForm(model, draft);
+    show(parts, fields.parts);
+    show(buttons, fields.buttons);
+  }
+
+  function update() {
+    code.update();
+    reset.hidden = draft.isEmpty();
+  }
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -21,15 +37,19 @@ export function tryIt(model, server, leaving) {
     if (await answer.send(fields.read, AbortSignal.any([running.signal, leaving]))) fields.advance();
     running = null;
     stop.hidden = true;
-    code.update();
   }
 
   function onkeydown(event) {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) onsubmit(event);
   }
 
-  const form = html("form", { onsubmit, onkeydown, oninput: code.update }, fields.parts,
-    html("footer", { class: "row" }, html("button", { class: "primary" }, "Send"), stop, html("kbd", {}, "Ctrl+Enter")));
+  build();
+  const answer = answerCard();
+  const code = codeCard(() => fields.read(), server);
+  const footer = html("footer", { class: "row" }, html("button", { class: "primary" }, "Send"), stop, html("kbd", {}, "Ctrl+Enter"), reset);
+  const request = card("Request", buttons, html("form", { onsubmit, onkeydown, novalidate: true }, parts, footer));
+  request.addEventListener("input", update);
+  reset.hidden = draft.isEmpty();
   code.element.classList.add("wide");
-  return html("div", { class: "columns" }, card("Request", fields.csvButton, form), answer.element, code.element);
+  return html("div", { class: "columns" }, request, answer.element, code.element);
 }

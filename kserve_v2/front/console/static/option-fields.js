@@ -1,0 +1,91 @@
+// The parts of the form that are not inputs: outputs, parameters and the sequence.
+
+import { readJson } from "./bytes-editors.js";
+import { checkbox, html, notify } from "./dom.js";
+import { isObject, parse, stringify } from "./exact-json.js";
+import { readNumbers } from "./number-text.js";
+
+const section = (title, ...parts) => html("fieldset", { class: "field" }, html("legend", {}, title), parts);
+
+/** `read` gives no names if the default outputs are chosen. */
+export function outputFields({ outputs }, draft) {
+  if (outputs.length < 2) return { read: () => [] };
+  const boxes = outputs.map((spec) => checkbox(html("span", { class: "mono" }, spec.name), spec.default));
+  boxes.forEach(([box], at) => draft.keep(`output ${outputs[at].name}`, box));
+
+  function read() {
+    const chosen = outputs.filter((_, at) => boxes[at][0].checked);
+    if (!chosen.length) throw new Error("choose at least one output");
+    return outputs.every((spec) => spec.default === chosen.includes(spec)) ? [] : chosen.map((spec) => spec.name);
+  }
+
+  return { read, element: section("Outputs", html("div", { class: "row choices" }, boxes.map(([, label]) => label))) };
+}
+
+function parameterValue({ name, type }, text) {
+  if (type === "string") return text;
+  try {
+    const datatype = { boolean: "BOOL", number: "FP64", integer: text.trim().startsWith("-") ? "INT64" : "UINT64" }[type];
+    const { data } = readNumbers(text, datatype);
+    if (data.length === 1) return data[0];
+  } catch {
+    // The message below suits one value better.
+  }
+  throw new Error(`parameter ${JSON.stringify(name)}: write ${type === "integer" ? "a whole number" : "a number, like 0.5"}`);
+}
+
+/** A field for each declared parameter. An empty one is not sent, so the model uses its default. */
+export function parameterFields({ parameters }, draft) {
+  const controls = parameters.map(({ name, type, ...schema }) => {
+    const preset = "default" in schema && (type === "string" ? schema.default : stringify(schema.default));
+    const options = [["", preset ? `default (${preset})` : "not set"], ["true", "true"], ["false", "false"]];
+    const control = type === "boolean"
+      ? html("select", {}, options.map(([value, text]) => html("option", { value }, text)))
+      : html("input", { placeholder: preset || type, spellcheck: "false" });
+    return draft.keep(`parameter ${name}`, control);
+  });
+  const labels = parameters.map(({ name }, at) => html("label", { class: "mono" }, html("span", {}, name), controls[at]));
+  return {
+    element: labels.length > 0 && section("Parameters", html("div", { class: "parameters" }, labels)),
+    read: () => Object.fromEntries(parameters.flatMap((each, at) =>
+      (controls[at].value ? [[each.name, parameterValue(each, controls[at].value)]] : []))),
+  };
+}
+
+/** Those that the model does not declare, such as `priority`. */
+export function otherParameters(draft) {
+  const box = draft.keep("parameters", html("textarea", { rows: 1, placeholder: '{"priority": 1}', "aria-label": "Other parameters" }));
+
+  function read() {
+    try {
+      const parameters = readJson(box.value.trim() || "{}");
+      if (isObject(parameters)) return parameters;
+    } catch {
+      // The message below covers bad JSON too.
+    }
+    throw new Error('other parameters: write a JSON object, like {"priority": 1}');
+  }
+
+  return { read, element: html("details", { class: "field", open: box.value !== "" }, html("summary", {}, "Other parameters"), box) };
+}
+
+export function sequenceFields(draft) {
+  const newId = () => 1 + Math.floor(Math.random() * 1e6);
+  const id = html("input", { value: newId(), size: 9 });
+  const [start, startLabel] = checkbox("Start", true);
+  const [end, endLabel] = checkbox("End", false);
+  Object.entries({ id, start, end }).forEach(([name, control]) => draft.keep(`sequence ${name}`, control));
+  return {
+    element: html("div", { class: "field row" }, html("label", { class: "check" }, "Sequence", id), startLabel, endLabel),
+    read: () => ({
+      sequence_id: /^[1-9]\d*$/.test(id.value) ? parse(id.value) : id.value,
+      sequence_start: start.checked,
+      sequence_end: end.checked,
+    }),
+    advance() {
+      if (end.checked) id.value = newId();
+      [start.checked, end.checked] = [end.checked, false];
+      [id, start, end].forEach(notify);
+    },
+  };
+}

@@ -1,0 +1,27 @@
+// A model's state, as a word and a colour.
+
+import { html } from "./dom.js";
+
+export const STATES = {
+  ready: ["good", "Ready"], loading: ["wait", "Loading"], unloaded: ["off", "Unloaded"], failed: ["bad", "Unavailable"],
+  unknown: ["off", "Server unreachable"],
+};
+
+export const linkTo = (name, version) => `#${new URLSearchParams({ model: name, ...(version && { version }) })}`;
+
+export const statePill = ({ kind }) => html("span", { class: `pill ${STATES[kind][0]}` }, STATES[kind][1]);
+
+export const stateDot = ({ kind }) =>
+  html("span", { class: `dot ${STATES[kind][0]}`, role: "img", "aria-label": STATES[kind][1], title: STATES[kind][1] });
+
+/** Why it is not serving, or why its new copy is not. */
+export const faultOf = ({ kind, reason }) => (kind === "failed" || kind === "ready") && reason;
+
+/** The version that answers when none is named, or else the one that says why none does. */
+export const mainVersion = (versions) => versions.findLast((entry) => entry.totals) ?? versions.at(-1);
+
+/** What is left of the last answer once the server has stopped giving them. */
+export function withUnknownStates(server) {
+  const unknown = (entry) => ({ ...entry, kind: "unknown" });
+  return { ...server, kinds: {}, models: server.models.map(unknown), chosen: [...new Map([...server.models, ...server.chosen].map((each) => [`${each.version}/${each.name}`, unknown(each)])).values()] };
+}
