@@ -15,6 +15,20 @@ class Spell(TransformerMixin, BaseEstimator):
         return frame[["city", "income"]].assign(**spelled)
 
 
+class ByPosition(Spell):
+    def transform(self, frame):
+        return pd.DataFrame({"rooms": frame.iloc[:, 1], "age": frame.iloc[:, 0] * 2})
+
+
+class ByName(Spell):
+    def transform(self, frame):
+        return frame.assign(age=frame["age"] * 2)
+
+
+def sum_numbers(frame):
+    return frame.select_dtypes("number").sum(axis=1).to_frame()
+
+
 def spell(frame):
     return frame.astype(str)
 

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class BoosterModel(Model, ABC):
     objective: str
 
     def load(self) -> None:
-        check_options(self.options, {"categories": Mapping, "threads": int})
+        check_options(self.options, {"categories": Mapping, "classes": list, "threads": int})
         self.features = self._open(thread_count(self.options))
         if declared := self.options.get("categories"):
             self.features = self.features.with_categories(declared)
@@ -41,19 +42,24 @@ class BoosterModel(Model, ABC):
         self.inputs = self._table.table.specs()
         self.example = samplers(self._table.table)[0](np.random.default_rng(0), 0)
         self._names = ("predict", "predict_proba") if self.is_classifier else ("predict",)
+        self._classes: Array | None = None
         try:
             results = self.run(self.example)
         except Exception as error:
             raise LoadError(
                 f"{self.file.name} cannot predict ({summary(error)}); save a trained model"
             ) from None
+        classes = self.options.get("classes")
+        if classes is not None:
+            self._classes = _checked_classes(classes, results)
+            results = self.run(self.example)
         self.outputs = [
             TensorSpec(
                 name,
                 Datatype.of(array.dtype),
                 [-1, *array.shape[1:]],
                 default=name == "predict",
-                columns=range(array.shape[-1]) if name == "predict_proba" else (),
+                columns=(classes or range(array.shape[-1])) if name == "predict_proba" else (),
             )
             for name, array in results.items()
         ] + self._contribution_specs(self.example)
@@ -76,6 +82,8 @@ class BoosterModel(Model, ABC):
                 raise KeyError(f"no output {name!r}; the model has {', '.join(self._names)}")
             elif name == "predict_proba":
                 results[name] = self.probabilities(inputs, scores)
+            elif self._classes is not None:
+                results[name] = self._classes[self._labels(scores)]
             else:
                 results[name] = self._labels(scores) if self.is_classifier else scores
         return results
@@ -127,3 +135,15 @@ class BoosterModel(Model, ABC):
 
     @abstractmethod
     def _contributions(self, matrix: Array, all_trees: bool) -> Array: ...
+
+
+def _checked_classes(classes: list[Any], results: Tensors) -> Array:
+    if "predict_proba" not in results or results["predict"].ndim != 1:
+        raise LoadError('option "classes" is for a classifier with one target; remove it')
+    count, kinds = results["predict_proba"].shape[1], set(map(type, classes))
+    if kinds not in ({str}, {int}, {bool}) or not len(classes) == len(set(classes)) == count:
+        raise LoadError(
+            f'option "classes" must be {count} different texts or whole numbers, in the order of '
+            "their indices"
+        )
+    return np.array(classes, object if kinds == {str} else None)

@@ -1,12 +1,14 @@
 """One column of a table, and the values that pandas would have given the model's author for it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
 from typing import Any
 
 import numpy as np
+import orjson
 
 from kserve_v2 import Datatype, TensorSpec
 from kserve_v2_adapters.common.dates import SEND_ISO, Dates, has_format, to_iso
@@ -93,6 +95,8 @@ class Column:
 
     def _from_cells(self, name: str, values: Array) -> Any:
         if self.certain and not self.is_text:
+            if not self.meets_own_code and (numbers := _spelled_numbers(values)) is not None:
+                return self.convert(name, numbers)
             for cell in values:
                 if isinstance(cell, bytes | str | list | dict):
                     shown = cell.decode(errors="replace") if type(cell) is bytes else str(cell)
@@ -117,7 +121,7 @@ class Column:
         """Whether its dtype, or the reading of a cell, may depend on which rows came together."""
         if not values.dtype.hasobject:
             return self.kind is Kind.BOOLEAN and bool((values != values).any())
-        if set(map(type, values.flat)) - {bytes, type(None)}:
+        if (self.certain and not self.is_text) or set(map(type, values.flat)) - {bytes, type(None)}:
             return True
         may_be_dates = self.kind is Kind.DATE or self.meets_own_code or not self.certain
         return may_be_dates and any(map(has_format, filter(None, values.flat)))
@@ -135,6 +139,16 @@ class Column:
                     choices = listed(map(str, self.categories), 10)
                     return f"{quoted(str(value))} is not one of its categories ({choices})"
         return "a value is missing" if values.dtype.hasobject and None in values.tolist() else ""
+
+
+def _spelled_numbers(cells: Array) -> Array | None:
+    """Numbers that came as text, such as "30" from a web form. scikit-learn reads those too."""
+    with suppress(orjson.JSONDecodeError):
+        values = [orjson.loads(each) if type(each) is bytes else each for each in cells]
+        if set(map(type, values)) <= {int, float, type(None)} and bytes in map(type, cells):
+            numbers = np.array([np.nan if each is None else each for each in values])
+            return None if numbers.dtype.hasobject else numbers
+    return None
 
 
 def to_frame(data: Mapping[Any, Any]) -> Any:

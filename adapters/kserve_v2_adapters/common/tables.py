@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -46,6 +47,7 @@ class Table:
     certain: bool = True
     floats: type[np.floating[Any]] = np.float64
     may_want_names: bool = False  # whether a matrix is only a guess, which no sample bore out
+    own_steps: Callable[[Any], Any] | None = None  # those before the step that named the columns
 
     def specs(self) -> list[TensorSpec]:
         if self.form is Form.FRAME:
@@ -185,10 +187,24 @@ class Table:
         for name, values in data.items():
             if (column := self._column(name)).is_categorical:
                 data[name] = _categorical(column, values)
-        return to_frame(data)
+        frame = to_frame(data)
+        return frame if self.certain else self._in_order(frame)
+
+    def _in_order(self, frame: Any) -> Any:
+        """In a later step's order, unless the steps before it read the columns by position."""
+        order = list(dict.fromkeys([*filter(frame.__contains__, self._by_name), *frame]))
+        if order == list(frame):
+            return frame
+        if not self.own_steps:
+            return frame[order]
+        with suppress(Exception):
+            as_sent, moved = self.own_steps(frame.copy()), self.own_steps(frame[order].copy())
+            if as_sent[list(moved)].equals(moved):
+                return frame[order]
+        return frame
 
     def column_values(self, inputs: Tensors) -> Tensors:
-        """The checked and converted columns of a frame, in the model's order."""
+        """The checked and converted columns of a frame, in the model's order if it is known."""
         known = self._by_name if self.form is Form.FRAME else {}
         if self.certain or not inputs:
             for name in inputs:
@@ -200,7 +216,7 @@ class Table:
             raise InvalidRequest(f"the request has no inputs; the model takes {listed(known)}")
         first, rows = next((name, array.size) for name, array in inputs.items())
         data: dict[str, Any] = {}
-        for name in dict.fromkeys((*known, *inputs)):
+        for name in known if self.certain else inputs:
             if name in inputs:
                 values = _one_column(name, inputs[name])
                 if len(values) != rows:
@@ -209,7 +225,7 @@ class Table:
                     )
                 column = self._column(name)
                 data[name] = column.convert(name, values) if column.used else values
-            elif self.certain:
+            else:
                 data[name] = np.full(rows, np.nan)
         for name, values in data.items():
             if values.dtype == np.float64 and self.floats is not np.float64:

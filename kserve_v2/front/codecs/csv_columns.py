@@ -100,12 +100,16 @@ def read_columns(table: Table, columns: list[Column], has_gaps: bool) -> list[Se
     if not lines:
         raise InvalidRequest("the CSV file has a header, but no rows")
     if empty and min(empty) < lines[-1][-1]:
-        raise InvalidRequest(
-            f"line {min(empty)} of the CSV file is empty, and may be a row of missing values; "
-            "remove it, or write NA in it"
-        )
+        raise InvalidRequest(empty_row(min(empty)))
     table.skipped += empty if width > 1 else ()
     return lines
+
+
+def empty_row(line: int) -> str:
+    return (
+        f"line {line} of the CSV file is empty, and may be a row of missing values; "
+        "remove it, or write NA in it"
+    )
 
 
 def _clean(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:

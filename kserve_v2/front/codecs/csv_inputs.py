@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kserve_v2.front.codecs.csv_columns import Column
+from kserve_v2.front.codecs.csv_columns import Column, empty_row
 from kserve_v2.front.codecs.csv_numbers import MISSING, is_number, tidy
 from kserve_v2.front.codecs.csv_table import (
     Table,
@@ -32,7 +32,7 @@ def from_csv(text: str, signature: Signature, skipped: list[int] | None = None) 
     only = specs[0] if len(specs) == 1 else None
     if only and len(only.shape) == 2 and (only.shape[1] != 1 or nameless_input(signature)):
         table = widest_table(text, max(only.shape[1], 0))
-        if _take_header_as_data(table) or not is_open(signature):
+        if _take_header_as_data(table, as_pandas) or not is_open(signature):
             # The model knows no names, so the columns go in the file's order.
             columns = [Column(n, place, only.datatype.kind) for place, n in enumerate(table.header)]
             values = {only.name: _numbers(read_values(table, columns, as_pandas), only, True)}
@@ -85,10 +85,23 @@ def _by_name(
         kind = known[name].datatype.kind if name in known else ""
         is_untyped = as_pandas and name in known and known[name].untyped
         columns.append(Column(name, place, "" if is_untyped else kind, kind))
+    read = dict(zip(places, read_values(table, columns, as_pandas), strict=True))
+    if as_pandas and known.keys().isdisjoint(read) and _may_be_row(read):
+        raise InvalidRequest(
+            f"line {table.line} of the CSV file may be a header or a row; start the file with a "
+            "header of names, or send JSON"
+        )
     return {
         name: _numbers(values, known[name], False) if name in known else values
-        for name, values in zip(places, read_values(table, columns, as_pandas), strict=True)
+        for name, values in read.items()
     }
+
+
+def _may_be_row(columns: dict[str, list[Any]]) -> bool:
+    """Whether the header has a number above the numbers. pandas' own 0, 1, 2 are names."""
+    numeric = [name for name, values in columns.items() if type(values[0]) in (int, float)]
+    is_counting = len(columns) > 2 and list(columns) == list(map(str, range(len(columns))))
+    return bool(numeric) and not is_counting and all(is_number(tidy(name)) for name in numeric)
 
 
 def _numbers(values: list[Any], spec: TensorSpec, are_columns: bool) -> Any:
@@ -100,7 +113,7 @@ def _numbers(values: list[Any], spec: TensorSpec, are_columns: bool) -> Any:
     return list(map(list, zip(*values, strict=True))) if are_columns else values
 
 
-def _take_header_as_data(table: Table) -> bool:
+def _take_header_as_data(table: Table, has_gaps: bool) -> bool:
     """A matrix's header is optional. Returns whether it has none."""
     cells = [tidy(cell) for cell in table.header]
     if cells == [str(place) for place in range(len(cells))] and len(cells) > 1:
@@ -109,6 +122,8 @@ def _take_header_as_data(table: Table) -> bool:
         )
     if not _is_data(table.header):
         return False
+    if has_gaps and table.empty_above:
+        table.refuse(empty_row(table.empty_above))
     # Rows above it that end in gaps were too narrow to be found first.
     titles = next((i for i, row in enumerate(table.above) if _is_data(row[0])), len(table.above))
     table.rows = chain(table.above[titles:], [(table.header, table.line)], table.rows)

@@ -36,6 +36,7 @@ class Table:
     line: int  # the header's
     above: list[Row]  # the rows of text before the header
     is_padded: bool  # whether spaces around its cells are layout, as the header shows
+    empty_above: int  # the line of a row of empty cells before the header, or 0
     skipped: list[int] = field(default_factory=list)  # other lines that were passed over
 
     def refuse(self, fault: str) -> NoReturn:
@@ -131,16 +132,17 @@ def _best_table(text: str, header_of: Callable[[list[list[str]]], int | None]) -
     (has_columns, _, _), separator, start = best
     if len(text) > MAX_VALUES and sum(text.count(each) for each in separator + "\r\n") > MAX_VALUES:
         raise InvalidRequest(f"the CSV file has more than {MAX_VALUES} cells; send fewer rows", 413)
-    rows, above = _rows(text, separator), list[Row]()
+    rows, above, empty = _rows(text, separator), list[Row](), 0
     while len(above) <= start:
         cells, line = next(rows)
-        above += trimmed([(cells, line)])
+        above += (row := [*trimmed([(cells, line)])])
+        empty = line if cells and not row else empty
     header, _ = above.pop()
     written = next(islice(chain.from_iterable(_pieces(text)), line - 1, None)).rstrip("\r\n")
     is_padded = any(cell != cell.strip() for cell in written.split(separator))
     if not is_padded and not re.search(re.escape(separator) + ' +"[^"]', text):
         rows = dropwhile(lambda row: row[1] <= line, _rows(text, separator, keep_spaces=True))
-    return Table(separator if has_columns else "", header, rows, line, above, is_padded)
+    return Table(separator if has_columns else "", header, rows, line, above, is_padded, empty)
 
 
 def trimmed(rows: Iterable[Row]) -> Iterator[Row]:

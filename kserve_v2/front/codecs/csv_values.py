@@ -18,8 +18,9 @@ from kserve_v2.protocol.errors import InvalidRequest, quoted
 
 _TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso")
-_PLAIN = re.compile(r"[+-]?(?:[0-9.]+(?:e[+-]?[0-9]+)?|inf|infinity)", re.I)
+_PLAIN = re.compile(r"[+-]?(?:[0-9]*\.?[0-9]*(?:e[+-]?[0-9]+)?|inf|infinity)", re.I)
 _GROUPED = re.compile(r"[+\u2212-]?(?:[\d.,'\u2019\s]+(?:e[+-]?[0-9]+)?|inf|infinity)", re.I)
+_ADDRESS = re.compile(r"[0-9]{1,3}(?:\.[0-2][0-9]{2}){3}")
 _TRUTH = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 
 
@@ -55,12 +56,12 @@ def read_values(table: Table, columns: list[Column], as_pandas: bool) -> list[li
 
 
 def _may_be_text(blocks: list[Block], hint: str) -> bool:
-    """pandas leaves "$5" as text, and the model's own code may count on that."""
+    """pandas leaves "$5" or an IP address as text, and the model's own code may count on that."""
     if hint == "bytes" and any(block.has_any(",") for block in blocks):
         return True
     spelling = _PLAIN if hint == "bytes" else _GROUPED
     odd = {cell for block in blocks for cell in block.parsed[1]} - MISSING_TEXT
-    return not all(map(spelling.fullmatch, odd))
+    return not all(map(spelling.fullmatch, odd)) or any(map(_ADDRESS.fullmatch, odd))
 
 
 def _kind_of(blocks: list[Block]) -> str:

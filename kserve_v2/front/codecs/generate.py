@@ -40,7 +40,7 @@ def _decode_flat(document: dict[str, Any], target: Target) -> InferRequest:
     id, others = "", {}
     for key, value in document.items():
         if spec := signature.inputs_by_name.get(key):
-            if spec.json or spec.untyped:
+            if spec.json or spec.untyped or (signature.takes_table and len(spec.shape) == 1):
                 inputs |= from_columns({key: value}, signature, loosely=True)
             elif value is not None:
                 inputs[key] = from_json(key, spec.datatype, _shape_of(spec, value, batched), value)

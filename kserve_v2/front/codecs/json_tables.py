@@ -92,12 +92,17 @@ def _from_object(given: dict[str, Any], signature: Signature) -> Columns | None:
         if "columns" in given and given.keys() <= {"columns", "index", "data"}:
             return _from_split(given, signature)
         if given.keys() == {"schema", "data"}:  # orient="table"
-            return _from_records(given["data"], signature)
+            keys = given["schema"].get("primaryKey") if is_record(given["schema"]) else None
+            unused = set(map(str, keys)) - known.keys() if type(keys) is list else ()
+            columns = _from_records(given["data"], signature)
+            return {name: cells for name, cells in columns.items() if name not in unused}
     if _holds_tensors(given, signature, 2):
         return None
     flat = _flat_values(given, signature)
     if all(map(is_record, given.values())) and (flat or known.keys().isdisjoint(given)):
-        if known.keys().isdisjoint(given) and known.keys() & next(iter(given.values())).keys():
+        inner = next(iter(given.values())).keys()
+        by_number = all(map(str.isdecimal, given)) and not any(map(str.isdecimal, inner))
+        if known.keys().isdisjoint(given) and (by_number or known.keys() & inner):
             return _from_records(list(given.values()), signature)  # orient="index"
         index = dict.fromkeys(chain.from_iterable(given.values()))
         _check_size(len(index), len(given))

@@ -89,9 +89,18 @@ def values_in(array: Array) -> int:
     return array.size or math.prod(array.shape[: array.shape.index(0)])
 
 
-def _element(value: bytes | None, always_base64: bool) -> Any:
-    if value is None:
-        return None
+def as_value(text: bytes | None) -> Any:
+    """An element that `nested` writes as the JSON that it holds, if it does."""
+    try:
+        orjson.loads(text or b"")
+    except orjson.JSONDecodeError:
+        return text
+    return orjson.Fragment(text or b"")
+
+
+def _element(value: bytes | orjson.Fragment | None, always_base64: bool) -> Any:
+    if not isinstance(value, bytes):
+        return value
     try:
         if not always_base64:
             return value.decode()

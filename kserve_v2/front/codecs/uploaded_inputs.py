@@ -56,7 +56,7 @@ def from_body(body: bytes, content_type: str, signature: Signature, found: Found
             document = parse_document(body)
             row = document[0] if type(document) is list and document else document
             if (is_record(row) and only.name in row) or (
-                signature.takes_table and type(document) is list
+                signature.takes_table and _is_table(document, kind)
             ):
                 return _from_json(body, signature, found)
     if kind in VAGUE_TYPES and kind != "text/plain" and only and _is_documents(body, signature):
@@ -81,6 +81,14 @@ def from_body(body: bytes, content_type: str, signature: Signature, found: Found
 def _only_bytes_input(signature: Signature) -> TensorSpec | None:
     needed = [spec for spec in signature.inputs if not spec.optional] or signature.inputs
     return needed[0] if len(needed) == 1 and needed[0].datatype is Datatype.BYTES else None
+
+
+def _is_table(document: Any, kind: str) -> bool:
+    """Whether JSON of no stated type has a table's form, and so is not one text."""
+    if type(document) is list:
+        return True
+    keys = document.keys() - _BESIDE_ROWS
+    return kind != "text/plain" and (len(keys) == 1 or "data" in keys)
 
 
 def _is_documents(body: bytes, signature: Signature) -> bool:

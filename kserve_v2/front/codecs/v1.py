@@ -1,6 +1,7 @@
 """KServe's v1 protocol, which is also the plain form of TensorFlow Serving and Vertex AI."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from kserve_v2.front.codecs.json_tables import FRAME_KEYS, from_document, from_f
 from kserve_v2.front.codecs.json_text import parse_optional_object
 from kserve_v2.front.codecs.json_writer import (
     LongList,
+    as_value,
     in_blocks,
     nested,
     values_in,
@@ -22,6 +24,7 @@ from kserve_v2.front.codecs.json_writer import (
 from kserve_v2.front.codecs.plain_inputs import UNNAMED, from_columns, is_record
 from kserve_v2.front.codecs.predictions import read_body, with_skipped_lines
 from kserve_v2.front.codecs.v2_requests import read_parameters
+from kserve_v2.protocol.datatypes import object_array
 from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
 from kserve_v2.protocol.messages import Form, InferRequest, InferResponse, Tensors
 from kserve_v2.protocol.parameters import typed
@@ -68,11 +71,22 @@ def decode_v1(
 def decode_invocation(
     body: bytes, headers: Mapping[bytes, bytes], target: Target
 ) -> tuple[InferRequest, Encode]:
-    """MLflow's `/invocations`, which is v1 with CSV too."""
-    if b"csv" not in headers.get(b"content-type", b"").lower():
-        return decode_v1(body, headers, target)
-    request, skipped = read_body(body, headers, target)
-    return request, with_skipped_lines(partial(_encode, False, target.dialect.non_finite), skipped)
+    """MLflow's `/invocations`, which is v1 with CSV too, and with `json` outputs as values."""
+    if b"csv" in headers.get(b"content-type", b"").lower():
+        request, skipped = read_body(body, headers, target)
+        encode = with_skipped_lines(partial(_encode, False, target.dialect.non_finite), skipped)
+    else:
+        request, encode = decode_v1(body, headers, target)
+    names = [spec.name for spec in target.signature.outputs if spec.json]
+    return request, partial(_encode_as_values, encode, names) if names else encode
+
+
+def _encode_as_values(encode: Encode, names: list[str], response: InferResponse) -> Encoded:
+    outputs = dict(response.outputs or {})
+    for name in names:
+        if name in outputs and (array := outputs[name]).dtype.hasobject:
+            outputs[name] = object_array([*map(as_value, array.flat)], array.shape)
+    return encode(replace(response, outputs=outputs))
 
 
 def _remember_matrix(size: tuple[int, int], form: Form, encode: Encode, target: Target) -> None:

@@ -500,7 +500,7 @@ def columns(**changes):
         ("iris", columns(), 'one input.*got "a", "b"'),
         ("flowers", columns(c=None), 'input "c": missing'),
         ("flowers", columns(e=tensor("e", "FP32", [1])), '"e": no such column'),
-        ("flowers", columns(b=tensor("b", "BYTES", ["1"])), '"b".*takes numbers'),
+        ("flowers", columns(b=tensor("b", "BYTES", ["one"])), '"b".*takes numbers'),
         ("flowers", columns(b=tensor("b", "FP32", [[1, 2]])), r'"b".*\[N\] or \[N, 1\]'),
         ("flowers", columns(b=tensor("b", "FP32", [1, 2])), '"b".*2 rows'),
         ("flowers", columns(b=tensor("b", "FP32", [None])), 'input "b": it holds NaN'),

@@ -21,6 +21,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, Map
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import VotingRegressor
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
@@ -29,6 +30,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 
 import table_steps
 from harness import run, serve, tensor, triton_inputs, write_model
+from kserve_v2 import LoadError
 from kserve_v2_adapters.frameworks.sklearn.files import read_estimator
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -151,6 +153,29 @@ def homes(tmp_path_factory):
         (root / name / "model.joblib").unlink()
         booster.save_model(root / name / {"xgb": "model.ubj", "lgb": "model.txt"}[name])
 
+    scale = make_column_transformer((StandardScaler(), ["age"]), remainder="passthrough")
+    scale.set_output(transform="pandas")
+    for name, estimator in {
+        "scaled": make_pipeline(scale, xgboost.XGBRegressor(**few, enable_categorical=True)),
+        "vote": VotingRegressor([("xgb", xgb), ("lgb", lgb)]),
+    }.items():
+        estimator.fit(table, TARGET)
+        add(name, estimator, lambda frame, own=estimator: own.predict(for_boosters(frame)), batched)
+    grades = np.array(["low", "mid", "top"])[np.digitize(TARGET, [-0.5, 0.5])]
+    graded = lightgbm.LGBMClassifier(**few, **small).fit(table, grades)
+    add("grades-pickle", graded, toml=batched)
+    add("grades", graded, toml='[options]\nclasses = ["low", "mid", "top"]')
+    (root / "grades/model.joblib").unlink()
+    graded.booster_.save_model(root / "grades/model.txt")
+
+    pair = whole[["age", "rooms"]]
+    for name, step, last in (
+        ("by-position", table_steps.ByPosition(), Ridge()),
+        ("by-name", table_steps.ByName(), lightgbm.LGBMRegressor(**few, **small)),
+        ("sums", FunctionTransformer(table_steps.sum_numbers), Ridge()),
+    ):
+        add(name, make_pipeline(step, last).fit(pair, TARGET), toml=batched)
+
     steps = make_column_transformer(*(each[1:] for each in random_pipeline(0)[0].transformers[:2]))
     pipeline = make_pipeline(steps, Ridge()).fit(TRAINING[["age", "income", "city"]], TARGET)
     columns = Schema(
@@ -166,6 +191,12 @@ def homes(tmp_path_factory):
         )
         (root / name / "model.toml").write_text(THREAD + batched)
         calls[name] = pipeline.predict
+    towns = make_pipeline(encoder(), Ridge()).fit(TRAINING[["city"]], TARGET)
+    mlflow.sklearn.save_model(
+        towns, root / "towns", pip_requirements=[], serialization_format="pickle"
+    )
+    (root / "towns/model.toml").write_text(THREAD)
+    calls["towns"] = towns.predict
     source = """
         class Gaps(Model):
             def predict(self, inputs, context):
@@ -265,7 +296,7 @@ def ways(server, model, records):
             yield wire, frame, lambda wire=wire: over_v2(server, model, frame, wire)
 
 
-MODELS = [f"pipeline{seed}" for seed in range(4)] + ["own", "mlflow", "unsigned"]
+MODELS = [f"pipeline{seed}" for seed in range(4)] + ["own", "mlflow", "unsigned", "scaled", "vote"]
 MODELS += [library + ending for library in ("xgb", "lgb") for ending in ("", "-pickle", "-booster")]
 
 
@@ -304,6 +335,72 @@ def test_one_record_may_lack_a_column_and_have_an_id(server, homes, model):
         np.testing.assert_allclose(only(post(server, model, record)), expected, rtol=1e-6)
 
 
+def test_own_code_gets_the_callers_order_only_if_it_reads_by_position(server, homes):
+    frame = pd.DataFrame({"age": [20, 45, 80], "rooms": [3, 1, 2]})
+    for model, sent in ("by-position", frame), ("by-name", frame[["rooms", "age"]]):
+        for answer in (
+            only(post(server, model, sent.to_dict("records"))),
+            server.infer(model, {name: each.to_numpy() for name, each in sent.items()})["predict"],
+        ):
+            np.testing.assert_allclose(answer, homes[1][model](frame))
+
+
+@pytest.mark.parametrize("orient", ["index", "table"])
+def test_a_frames_index_is_not_a_column(server, homes, orient):
+    frame = pd.DataFrame({"age": [30, 41], "income": [2.5, 7.0]})
+    answer = only(post(server, "matrix", frame.to_json(orient=orient)))
+    np.testing.assert_allclose(answer, homes[1]["matrix"](frame.values))
+
+
+def test_an_ip_address_is_not_a_number_with_thousands_marks(server, homes):
+    text = "age,rooms\n30,192.168.100.200\n"
+    expected = homes[1]["sums"](pd.read_csv(io.StringIO(text)))
+    np.testing.assert_allclose(only(post(server, "sums", text, CSV)), expected)
+
+
+def test_a_model_with_no_signature_takes_a_table_of_one_column(server, homes):
+    cities = ["Oslo", None, "Lima"]
+    expected = homes[1]["towns"](frame_of({"city": cities}))
+    for body in [{"city": each} for each in cities], [[each] for each in cities]:
+        np.testing.assert_allclose(only(post(server, "towns", body)), expected)
+
+
+def test_numbers_may_be_text_and_generate_takes_a_gap(server, homes):
+    record = RECORD | {"city": None}
+    [expected] = homes[1]["pipeline0"](frame_of([RECORD, record]))[1:]
+    spelled = record | {name: str(record[name]) for name in ("age", "income")}
+    assert only(post(server, "mlflow", spelled)) == only(post(server, "mlflow", record))
+    reply = server.request("POST", "/v2/models/pipeline0/generate", record)
+    assert reply.json["predict"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("model", ["xgb-pickle", "xgb-booster", "lgb-pickle", "scaled"])
+def test_a_pickled_booster_explains_as_its_library_does(server, homes, model):
+    records, saved = people(5, 6), joblib.load(homes[0] / model / "model.joblib")
+    rows = for_boosters(frame_of(records))
+    if model == "scaled":
+        rows, saved = saved[0].transform(rows), saved[1]
+    if model == "lgb-pickle":
+        expected = saved.predict(rows, pred_contrib=True)
+    else:
+        booster = saved if model == "xgb-booster" else saved.get_booster()
+        data = xgboost.DMatrix(rows, enable_categorical=True)
+        expected = booster.predict(data, pred_contribs=True)
+    reply = server.request("POST", f"/v1/models/{model}:explain", {"instances": records}).json
+    assert reply["contributions_columns"] == [*rows, "bias"]
+    np.testing.assert_allclose(reply["explanations"], expected, atol=1e-6)
+
+
+def test_a_saved_booster_answers_with_the_classes_that_its_option_names(server, homes):
+    records, path = people(6, 9), "/predictions/%s?outputs=predict,predict_proba,contributions"
+    saved, pickled = (
+        server.request("POST", path % model, records).json for model in ("grades", "grades-pickle")
+    )
+    assert saved["predict"] == homes[1]["grades"](for_boosters(frame_of(records))).tolist()
+    assert saved["predict_proba_columns"] == ["low", "mid", "top"]
+    assert saved == pickled
+
+
 def dated(*days):
     return [RECORD | {"seen": day} for day in days]
 
@@ -329,6 +426,8 @@ def dated(*days):
         ("documents", "text\ngood\n\nbad\n", "line 3 of the CSV file is empty"),
         ("documents", 'text\ngood\n""\nbad\n', "row 1 is missing"),
         ("matrix", "a,b\n1,2\n,\n3,4\n", "line 3 of the CSV file is empty"),
+        ("matrix", ",\n3,4\n", "line 1 of the CSV file is empty"),
+        ("unsigned", "30,2.5,Oslo\n41,3,Lima\n", "line 1 of the CSV file may be a header or a row"),
         ("xgb", "city,age,income,rooms\nLima,0,0,\nOslo,0,0,\nTotal,0,0,\n", "line 4"),
     ],
 )
@@ -389,6 +488,13 @@ def test_a_file_of_documents_has_an_answer_for_each_row(server, homes, headers):
     )
 
 
+@pytest.mark.parametrize("key", ["instances", "inputs", "review"])
+def test_json_of_no_stated_type_is_not_scored_as_one_document(server, homes, key):
+    texts = ["dull", "great"]
+    answer = only(post(server, "documents", {key: texts}))
+    np.testing.assert_allclose(answer, homes[1]["documents"](texts))
+
+
 def test_a_gap_in_a_text_output_is_null_or_empty(server):
     x = tensor("x", "FP32", [1])
     assert (
@@ -412,7 +518,7 @@ def test_one_mlflow_folder_answers_at_invocations_with_nested_columns(tmp_path):
         "    def predict(self, context, model_input, params=None):\n"
         "        x = model_input\n"
         "        size = x['tags'].map(len) + x['scores'].map(len) + sum(params['more'])\n"
-        "        return pd.DataFrame({'size': size, 'hour': x['seen'].dt.hour})\n"
+        "        return pd.DataFrame({'size': size, 'hour': x.seen.dt.hour, 'tags': x.tags})\n"
         "mlflow.models.set_model(Own())\n"
     )
     columns = [
@@ -439,6 +545,7 @@ def test_one_mlflow_folder_answers_at_invocations_with_nested_columns(tmp_path):
         assert [each["name"] for each in server.get("/v2/models/own").json["outputs"]] == [
             "size",
             "hour",
+            "tags",
         ]
         for form in (
             {"dataframe_records": records},
@@ -447,12 +554,19 @@ def test_one_mlflow_folder_answers_at_invocations_with_nested_columns(tmp_path):
             {"inputs": frame.to_dict("list")},
         ):
             reply = server.request("POST", "/invocations", form | {"params": {"more": [4, 6]}})
-            assert only(reply) == [{"size": 13, "hour": 10}, {"size": 12, "hour": 10}]
+            assert only(reply) == [
+                {"size": 13, "hour": 10, "tags": ["a", "b"]},
+                {"size": 12, "hour": 10, "tags": ["c"]},
+            ]
         text = frame.assign(
             tags=frame["tags"].map(json.dumps), scores=frame["scores"].map(json.dumps)
         )
         assert len(only(server.request("POST", "/invocations", text.to_csv(index=False), CSV))) == 2
-        assert post(server, "own", records[0]).json == {"size": [3], "hour": [10]}
+        assert post(server, "own", records[0]).json == {
+            "size": [3],
+            "hour": [10],
+            "tags": ['["a","b"]'],
+        }
 
 
 def test_a_scripts_classes_are_found_without_running_the_script(tmp_path):
@@ -464,6 +578,26 @@ def test_a_scripts_classes_are_found_without_running_the_script(tmp_path):
     (tmp_path / "model.pkl").write_bytes(b"c__main__\nTriple\n)R.")
     assert read_estimator(tmp_path / "model.pkl").predict(2) == 6
     assert not hasattr(sys.modules["__main__"], "Triple")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "RATES.update(a=2)",
+        "for key in 'ab':\n    RATES[key] = 2",
+        "RATES |= {'a': 2}",
+        "if __name__ == '__main__':\n    RATES = {'a': 2}",
+        "def main():\n    global RATES\n    RATES = {'a': 2}",
+    ],
+)
+def test_a_script_that_changes_what_its_class_reads_is_refused(tmp_path, change):
+    (tmp_path / "train.py").write_text(
+        f"import random\nrandom.seed(0)\nRATES = {{}}\n{change}\n"
+        "class Rate:\n    def predict(self, X):\n        return RATES.get(X, random.random())\n"
+    )
+    (tmp_path / "model.pkl").write_bytes(b"c__main__\nRate\n)R.")
+    with pytest.raises(LoadError, match=r"train\.py, line 4: this may change RATES"):
+        read_estimator(tmp_path / "model.pkl")
 
 
 def test_check_calls_each_model(tmp_path):

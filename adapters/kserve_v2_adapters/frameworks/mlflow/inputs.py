@@ -1,6 +1,7 @@
 """Turns tensors and request parameters into what an MLflow signature asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -72,17 +73,26 @@ class Inputs:
     def samplers(self, *, with_optional: bool) -> list[Sampler]:
         return []
 
-    def convert(self, inputs: Tensors) -> Any:
+    def call(self, predict: Callable[[Any], Any], inputs: Tensors) -> Any:
         if not inputs:
             raise InvalidRequest("the request has no inputs; send at least one")
         rows = next(iter(inputs.values())).size
         if len(inputs) > 1 and all(each.shape in ((rows,), (rows, 1)) for each in inputs.values()):
-            return to_frame(self.table.column_values(inputs))
+            return self.table.call(predict, inputs)
         arrays = {
-            name: as_text(name, array) if array.dtype.hasobject else array
-            for name, array in inputs.items()
+            name: Column(name, certain=False).convert(name, each) if each.dtype.hasobject else each
+            for name, each in inputs.items()
         }
-        return next(iter(arrays.values())) if len(arrays) == 1 else arrays
+        if len(arrays) > 1:
+            return predict(arrays)
+        [array] = arrays.values()
+        try:
+            return predict(array)
+        except Exception:
+            if array.ndim == 1:  # It may be a table's only column.
+                with suppress(Exception):
+                    return self.table.call(predict, inputs)
+            raise
 
 
 class TensorInputs(Inputs):
@@ -109,19 +119,17 @@ class TensorInputs(Inputs):
                 row[spec.name] = samples.numbers(rng, turn, shape).astype(spec.datatype.dtype)
         return row
 
-    def convert(self, inputs: Tensors) -> Any:
+    def call(self, predict: Callable[[Any], Any], inputs: Tensors) -> Any:
         if not self._named:
             if len(inputs) != 1:
                 raise InvalidRequest(
                     f"the model takes one input, of any name; got {listed(inputs)}"
                 )
             [(name, array)] = inputs.items()
-            return _fit(name, array, self.specs[0], self._dtypes[0])
+            return predict(_fit(name, array, self.specs[0], self._dtypes[0]))
         _check_names(self.specs, inputs)
-        return {
-            spec.name: _fit(spec.name, inputs[spec.name], spec, dtype)
-            for spec, dtype in zip(self.specs, self._dtypes, strict=True)
-        }
+        pairs = zip(self.specs, self._dtypes, strict=True)
+        return predict({s.name: _fit(s.name, inputs[s.name], s, dtype) for s, dtype in pairs})
 
 
 class ColumnInputs(Inputs):
@@ -142,7 +150,7 @@ class ColumnInputs(Inputs):
             return []
         return table_samples.samplers(Table(Form.FRAME, [self._columns[name] for name in names]))
 
-    def convert(self, inputs: Tensors) -> Any:
+    def call(self, predict: Callable[[Any], Any], inputs: Tensors) -> Any:
         inputs = self._by_column(inputs)
         _check_names(self.specs, inputs)
         for name, array in inputs.items():
@@ -150,9 +158,8 @@ class ColumnInputs(Inputs):
                 raise bad_input(name, f"shape {list(array.shape)} is empty; send at least one row")
         sent = [column for name, column in self._columns.items() if name in inputs]
         columns = Table(Form.FRAME, sent).column_values(inputs)
-        return to_frame(
-            {self._labels[name]: self._typed(name, values) for name, values in columns.items()}
-        )
+        typed = {self._labels[name]: self._typed(name, values) for name, values in columns.items()}
+        return predict(to_frame(typed))
 
     def _by_column(self, inputs: Tensors) -> Tensors:
         """One input with a name of the caller's own may hold every column."""

@@ -22,7 +22,7 @@ from kserve_v2_adapters.common.tensors import AnyShapeSpec, Tensors, listed, quo
 from kserve_v2_adapters.frameworks.mlflow.declared import declared_params, without_defaults
 from kserve_v2_adapters.frameworks.mlflow.files import call_pyfunc, read_pyfunc
 from kserve_v2_adapters.frameworks.mlflow.inputs import inputs_of, params_of, specs_of
-from kserve_v2_adapters.frameworks.mlflow.outputs import SINGLE_OUTPUT, to_tensors
+from kserve_v2_adapters.frameworks.mlflow.outputs import SINGLE_OUTPUT, Document, to_tensors
 
 _TRIES_FOR_AN_EXAMPLE = 4
 
@@ -68,7 +68,7 @@ class MLflowModel(Model):
         return {name: results[name] for name in wanted}
 
     def run(self, inputs: Tensors, params: Mapping[str, Any] | None = None) -> Tensors:
-        result = call_pyfunc(self.pyfunc, self._inputs.convert(inputs), params)
+        result = self._inputs.call(partial(call_pyfunc, self.pyfunc, params=params), inputs)
         return to_tensors(result, self._single_name)
 
     def _try_samples(self) -> tuple[Tensors, Tensors]:
@@ -104,7 +104,7 @@ class MLflowModel(Model):
 def _output_specs(declared: list[TensorSpec], answer: Tensors) -> list[TensorSpec]:
     """The signature's word, corrected by a real answer if there is one."""
     if not answer:
-        return [AnyShapeSpec(spec.name, spec.datatype, spec.shape) for spec in declared]
+        return [AnyShapeSpec(s.name, s.datatype, s.shape, json=s.json) for s in declared]
     shapes = {spec.name: spec.shape for spec in declared if spec.name in answer}
     fitting = {name for name, shape in shapes.items() if len(shape) == answer[name].ndim}
     return [
@@ -112,6 +112,7 @@ def _output_specs(declared: list[TensorSpec], answer: Tensors) -> list[TensorSpe
             name,
             Datatype.of(array.dtype),
             shapes[name] if name in fitting else [-1, *array.shape[1:]],
+            json=array.dtype.hasobject and Document in map(type, array.flat),
         )
         for name, array in answer.items()
     ]

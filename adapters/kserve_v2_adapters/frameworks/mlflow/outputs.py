@@ -11,6 +11,10 @@ from kserve_v2_adapters.common.tensors import Array, Tensors
 SINGLE_OUTPUT = "output"
 
 
+class Document(bytes):
+    """The JSON text of a cell that holds a list or an object."""
+
+
 def to_tensors(result: Any, single_name: str) -> Tensors:
     """A frame gives an output for each column, and a dict one for each key."""
     import pandas as pd
@@ -57,4 +61,4 @@ def _to_text(cell: Any) -> str | bytes | None:
         return cell
     if pd.api.types.is_scalar(cell) and pd.isna(cell):
         return None
-    return cell.isoformat() if hasattr(cell, "isoformat") else to_json(cell)
+    return cell.isoformat() if hasattr(cell, "isoformat") else Document(to_json(cell))

@@ -1,15 +1,18 @@
 """The objects of XGBoost, LightGBM and CatBoost, when they come in a pickle."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from kserve_v2 import LoadError
-from kserve_v2_adapters.common.booster_table import Features
+from kserve_v2_adapters.common.booster_table import Features, column_of
+from kserve_v2_adapters.common.columns import Column
 from kserve_v2_adapters.frameworks.lightgbm import model as lightgbm
 from kserve_v2_adapters.frameworks.sklearn.catboost import CatBoostEstimator
 from kserve_v2_adapters.frameworks.xgboost import model as xgboost
 
 LIBRARIES = ("xgboost", "lightgbm")
+# Each booster that gets some of the caller's columns as they are, and all the columns that it gets.
+Boosters: TypeAlias = list[tuple[Any, list[Column]]]
 
 
 class BoosterEstimator:
@@ -41,18 +44,28 @@ def as_estimator(saved: Any) -> Any:
     return BoosterEstimator(saved) if is_booster else saved
 
 
-def booster_features(step: Any, declared: Mapping[str, Any]) -> Features | None:
-    """What the step records of its columns, if it is a fitted booster."""
+def booster_of(step: Any) -> Any:
+    """None unless the step is a fitted booster."""
     if isinstance(step, BoosterEstimator):
-        features = _features(step.booster)
-    elif library_of(step) in LIBRARIES and getattr(step, "_Booster", None) is not None:
-        features = _features(step._Booster)
-    else:
-        return None
-    features = features.with_categories(declared) if declared else features
-    if features.doubt:
-        raise LoadError(f"{features.doubt}; list them under [options.categories] in model.toml")
-    return features
+        return step.booster
+    return getattr(step, "_Booster", None) if library_of(step) in LIBRARIES else None
+
+
+def read_categoricals(boosters: Boosters, declared: Mapping[str, Any]) -> str:
+    """Marks the columns that a booster wants as categories. Returns why it cannot, if so."""
+    if declared and not boosters:
+        raise LoadError('option "categories" is for an XGBoost or LightGBM model; remove it')
+    doubt = ""
+    for booster, columns in boosters:
+        features = _features(booster)
+        features = features.with_categories(declared) if declared else features
+        doubt = doubt or features.doubt
+        for index, column in enumerate(columns):
+            if column.name and (categories := features.categories.get(index)):
+                column.refuses_unknown |= features.refuses_unknown
+                column.kind = column_of(column.name, categories).kind
+                column.categories, column.certain, column.is_categorical = categories, True, True
+    return doubt
 
 
 def _features(booster: Any) -> Features:

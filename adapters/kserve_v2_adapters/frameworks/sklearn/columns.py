@@ -2,20 +2,20 @@
 
 import datetime
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from kserve_v2 import LoadError
-from kserve_v2_adapters.common.booster_table import column_of
 from kserve_v2_adapters.common.columns import Column, Kind
 from kserve_v2_adapters.common.samples import WORDS
 from kserve_v2_adapters.frameworks.sklearn.boosters import (
     LIBRARIES,
     BoosterEstimator,
-    booster_features,
+    Boosters,
+    booster_of,
     library_of,
 )
 from kserve_v2_adapters.frameworks.sklearn.catboost import CatBoostEstimator
@@ -37,7 +37,7 @@ _MOST_EXAMPLES, _MOST_WORDS, _MOST_INNER = 64, 2000, 16
 
 def fitted_shape(estimator: Any) -> tuple[list[str] | None, int | None, bool]:
     """The names and number of its columns, and whether those are its own and not a later step's."""
-    for position, step in enumerate(_steps(estimator)):
+    for position, step in enumerate(steps_of(estimator)):
         names = getattr(step, "feature_names_in_", None)
         if names is not None:
             return [str(name) for name in names], len(names), position == 0
@@ -52,74 +52,67 @@ def fitted_shape(estimator: Any) -> tuple[list[str] | None, int | None, bool]:
     return None, None, False
 
 
-def describe(estimator: Any, columns: Sequence[Column]) -> None:
+def describe(estimator: Any, columns: Sequence[Column]) -> Boosters:
     """Fill in the columns from the steps that read them."""
     for column in columns:
         column.certain = column.used = False
-    _follow(estimator, list(columns), direct=True)
+    boosters: Boosters = []
+    _follow(estimator, list(columns), True, boosters)
     if isinstance(estimator, CatBoostEstimator):
         estimator.describe(columns)
+    return boosters
 
 
-def read_categoricals(
-    estimator: Any, columns: Sequence[Column], declared: Mapping[str, Any]
-) -> None:
-    """A booster that gets the table itself wants its categorical columns in that dtype."""
-    features = booster_features(next(_steps(estimator), None), declared)
-    if features is None and declared:
-        raise LoadError('option "categories" is for an XGBoost or LightGBM model; remove it')
-    for index, categories in features.categories.items() if features else ():
-        if features and categories and index < len(columns):
-            column = columns[index]
-            column.refuses_unknown = features.refuses_unknown
-            column.kind = column_of(column.name, categories).kind
-            column.categories, column.certain, column.is_categorical = categories, True, True
-
-
-def _follow(estimator: Any, columns: list[Column], direct: bool) -> list[Column] | None:
+def _follow(
+    estimator: Any, columns: list[Column], direct: bool, boosters: Boosters
+) -> list[Column] | None:
     """Returns the columns that come out, if they keep their values and places.
 
     `direct` ends once a step may have changed the values: what comes after is only a hint.
     """
     by_name = {column.name: column for column in columns}
     in_place = True  # whether `columns` is still what the next step gets
-    for step in _steps(estimator):
+    for step in steps_of(estimator):
         names = getattr(step, "feature_names_in_", None)
         if names is not None and not (direct and len(names) == len(columns)):
             columns = [by_name.get(name) or Column(name) for name in names]
         elif not in_place or getattr(step, "n_features_in_", len(columns)) != len(columns):
             return None
         if _is(step, "ColumnTransformer"):
-            columns = _follow_branches(step, columns, direct)
+            columns = _follow_branches(step, columns, direct, boosters)
             continue
-        _read_step(step, columns, direct)
+        _read_step(step, columns, direct, boosters)
         if _is(step, "FunctionTransformer"):
             direct = direct and step.func is None
         elif not _is_stock(step):
             direct = False
         elif not _is(step, "SimpleImputer"):
             in_place = direct = False
-    if not list(_steps(estimator)):
+    if not list(steps_of(estimator)):
         _mark_used(columns)  # "passthrough"
     return columns if direct else None
 
 
-def _follow_branches(step: Any, columns: list[Column], direct: bool) -> list[Column]:
+def _follow_branches(
+    step: Any, columns: list[Column], direct: bool, boosters: Boosters
+) -> list[Column]:
     """What comes out of a ColumnTransformer; nameless columns stand for the derived ones."""
     results: list[Column] = []
     for name, transformer, _ in getattr(step, "transformers_", ()):
         indices = step._transformer_to_input_indices[name]
         if indices and not (isinstance(transformer, str) and transformer == "drop"):
-            kept = _follow(transformer, [columns[index] for index in indices], direct)
+            kept = _follow(transformer, [columns[index] for index in indices], direct, boosters)
             width = step.output_indices_[name].stop - step.output_indices_[name].start
             results += kept if kept and len(kept) == width else [Column("")] * width
     return results
 
 
-def _read_step(step: Any, columns: list[Column], direct: bool) -> None:
+def _read_step(step: Any, columns: list[Column], direct: bool, boosters: Boosters) -> None:
+    if direct and (booster := booster_of(step)) is not None:
+        boosters.append((booster, columns))
     if inner := list(_inner(step)):
         for each in inner:
-            _follow(each, columns, direct)
+            _follow(each, columns, direct, boosters)
         if any(column.used for column in columns) and not getattr(step, "passthrough", False):
             return
     _mark_used(columns)
@@ -203,15 +196,15 @@ def _examples(step: Any, width: int) -> list[list[float]]:
     return [[] for _ in range(width)]
 
 
-def _steps(estimator: Any) -> Iterator[Any]:
+def steps_of(estimator: Any) -> Iterator[Any]:
     """The steps of nested pipelines, in order; any other estimator is its own only step."""
     if _is(estimator, "FrozenEstimator") or _is(estimator, "_CalibratedClassifier"):
-        yield from _steps(estimator.estimator)
+        yield from steps_of(estimator.estimator)
     elif hasattr(estimator, "best_estimator_"):
-        yield from _steps(estimator.best_estimator_)
+        yield from steps_of(estimator.best_estimator_)
     elif _is(estimator, "Pipeline"):
         for _, step in estimator.steps:
-            yield from _steps(step)
+            yield from steps_of(step)
     elif estimator is not None and not isinstance(estimator, str):
         yield estimator
 

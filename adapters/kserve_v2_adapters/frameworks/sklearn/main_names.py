@@ -1,8 +1,11 @@
 """Finds what a pickle expects of `__main__`: the classes and functions of a training script."""
 
 import ast
+import logging
 import symtable
+from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from kserve_v2 import LoadError
@@ -21,10 +24,11 @@ def find_definition(name: str, folder: Path) -> Any:
     for file in sorted(folder.glob("*.py")):
         body = ast.parse(file.read_bytes(), str(file)).body
         if any(isinstance(each, _DEFINITIONS) and each.name == name for each in body):
-            scripts[file] = [each for each in body if isinstance(each, _STATEMENTS)]
+            scripts[file] = body
     if len(scripts) > 1:
         raise LoadError(f"{listed(file.name for file in scripts)} each define {name}; keep one")
-    for file, body in scripts.items():
+    for file, script in scripts.items():
+        body = [each for each in script if isinstance(each, _STATEMENTS)]
         needed, kept = {name, "*", "annotations"}, list[ast.stmt]()
         while more := [each for each in body if each not in kept and _bound(each) & needed]:
             kept += more
@@ -32,6 +36,14 @@ def find_definition(name: str, folder: Path) -> Any:
         module = ast.Module([each for each in body if each in kept], [])
         namespace: dict[str, Any] = {"__name__": "__main__", "__file__": str(file)}
         exec(compile(module, file, "exec"), namespace)
+        used = {n for n in needed if not isinstance(namespace.get(n), ModuleType | logging.Logger)}
+        for statement in script:
+            if statement not in kept and (changed := _changed(statement) & used):
+                raise LoadError(
+                    f"{file.name}, line {statement.lineno}: this may change {min(changed)}, which "
+                    f"{name} uses, but only definitions, imports and assignments are run; give "
+                    f"{min(changed)} its value in a plain assignment at the top level"
+                )
         return namespace[name]
     return None
 
@@ -46,9 +58,27 @@ def _bound(statement: ast.stmt) -> set[str]:
 
 
 def _free(statement: ast.stmt) -> set[str]:
-    """The module's names that it uses. A method's own `X` is not the script's."""
-    tables, names = [symtable.symtable(ast.unparse(statement), "", "exec")], set()
+    return {each.get_name() for each in _globals(statement) if each.is_referenced()}
+
+
+def _changed(statement: ast.stmt) -> set[str]:
+    """The module's names that it sets, sets a part of, or calls a method of for its effect."""
+    names = {each.get_name() for each in _globals(statement) if each.is_assigned()}
+    for node in () if isinstance(statement, _DEFINITIONS) else ast.walk(statement):
+        target = node
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            target = node.value.func
+        elif isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            continue
+        while isinstance(target, ast.Attribute | ast.Subscript):
+            target = target.value
+            names |= {target.id} if isinstance(target, ast.Name) else set()
+    return names
+
+
+def _globals(statement: ast.stmt) -> Iterator[symtable.Symbol]:
+    """A method's own `X` is not the script's."""
+    tables = [symtable.symtable(ast.unparse(statement), "", "exec")]
     for table in tables:
         tables += table.get_children()
-        names |= {s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()}
-    return names
+        yield from (each for each in table.get_symbols() if each.is_global())

@@ -21,6 +21,7 @@ from kserve_v2_adapters.common.loading import check_options
 from kserve_v2_adapters.common.table_samples import samplers
 from kserve_v2_adapters.common.tensors import AnyShapeSpec, Array, Tensors, summary
 from kserve_v2_adapters.frameworks.sklearn.boosters import as_estimator
+from kserve_v2_adapters.frameworks.sklearn.contributions import MOST_DENSE_ELEMENTS, Contributions
 from kserve_v2_adapters.frameworks.sklearn.files import read_estimator
 from kserve_v2_adapters.frameworks.sklearn.table import find_table
 from kserve_v2_adapters.frameworks.sklearn.trees.scorer import Scorer
@@ -36,7 +37,6 @@ _OPTIONS = {
     "treelite": bool,
     "trusted": list,
 }
-_MOST_DENSE_ELEMENTS = 1 << 27
 
 
 class SklearnModel(Model):
@@ -51,12 +51,15 @@ class SklearnModel(Model):
     def load(self) -> None:
         self.estimator = self._read()
         methods = self._methods()
+        self._contributions = Contributions.of(self.estimator)
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")  # They would be about made-up rows.
             first = getattr(self.estimator, methods[0])
             self.table, row = find_table(self.estimator, first, self.options)
             if row is None:
                 self._check_fitted()
+            if self._contributions and row is not None:
+                methods.append("contributions")
             self.outputs = self._output_specs(methods, row)
             if self.options.get("treelite", True):
                 self.estimator, scorer = with_treelite(self.estimator, self.file)
@@ -86,7 +89,8 @@ class SklearnModel(Model):
         }
 
     def _call(self, method: str, inputs: Tensors) -> Array:
-        call = getattr(self.estimator, method)
+        call: Any = self._contributions if method == "contributions" else None
+        call = call or getattr(self.estimator, method)
         if self._scorer and (checked := self._scorer.from_tensors(inputs)):
             return as_array(method, call(checked))
         return as_array(method, self.table.call(call, inputs))
@@ -127,6 +131,8 @@ class SklearnModel(Model):
                 continue
             shape = [-1, *(-1 if row is None else size for size in example.shape[1:])]
             columns = self._classes(shape) if name == "predict_proba" else ()
+            if name == "contributions" and self._contributions:
+                columns = self._contributions.names()
             specs.append(AnyShapeSpec(name, datatype, shape, default=not specs, columns=columns))
         return specs
 
@@ -161,7 +167,7 @@ def _is_linear(estimator: Any) -> bool:
 
 def as_array(method: str, result: Any) -> Array:
     if hasattr(result, "toarray"):
-        if math.prod(result.shape) > _MOST_DENSE_ELEMENTS:
+        if math.prod(result.shape) > MOST_DENSE_ELEMENTS:
             raise InvalidRequest(
                 f'output "{method}": shape {list(result.shape)} is too large; send fewer rows'
             )

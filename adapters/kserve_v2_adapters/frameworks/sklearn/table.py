@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from kserve_v2_adapters.common.samples import WORDS
 from kserve_v2_adapters.common.table_samples import samplers
 from kserve_v2_adapters.common.tables import SINGLE_INPUT, Form, Table
 from kserve_v2_adapters.common.tensors import Tensors, listed, quoted
-from kserve_v2_adapters.frameworks.sklearn.columns import describe, fitted_shape, read_categoricals
+from kserve_v2_adapters.frameworks.sklearn.boosters import read_categoricals
+from kserve_v2_adapters.frameworks.sklearn.columns import describe, fitted_shape, steps_of
 
 _MOST_GUESSES, _MOST_DATE_TRIALS = 300, 32
 
@@ -24,7 +26,7 @@ def find_table(
     estimator: Any, method: Callable[[Any], Any], options: Mapping[str, Any]
 ) -> tuple[Table, Tensors | None]:
     """The table, and a row that `method` accepts, if any."""
-    tables = list(_candidates(estimator, options))
+    tables = list(_candidates(estimator, method, options))
     for table in tables:
         if (row := _accepted_row(table, method, tries=8)) is not None:
             break
@@ -36,21 +38,27 @@ def find_table(
     return replace(table), row  # a copy, since a table remembers what its columns were
 
 
-def _candidates(estimator: Any, options: Mapping[str, Any]) -> Iterator[Table]:
+def _candidates(
+    estimator: Any, method: Callable[[Any], Any], options: Mapping[str, Any]
+) -> Iterator[Table]:
     declared, dates = options.get("columns", {}), Dates.of(options)
     names, width, certain = fitted_shape(estimator)
     if declared and not (names and certain):
         names, certain = list(declared), True
     if names:
         require("pandas", extra="sklearn", packages="pandas")
-        columns = _described(estimator, names)
-        read_categoricals(estimator, columns, options.get("categories", {}))
+        columns = [Column(name) for name in names]
+        doubt = read_categoricals(describe(estimator, columns), options.get("categories", {}))
         _declare(columns, declared)
         for column in columns:
             column.dates = dates
-        yield Table(Form.FRAME, columns, certain)
+        table = Table(Form.FRAME, columns, certain, own_steps=_own_steps(estimator))
+        # The categories in doubt may be ones that a step of the pipeline makes.
+        if doubt and _accepted_row(table, method, tries=8) is None:
+            raise LoadError(f"{doubt}; list them under [options.categories] in model.toml")
+        yield table
         if not any(column.is_text for column in columns):
-            yield Table(Form.FRAME, columns, certain, np.float32)
+            yield replace(table, floats=np.float32)
     elif width:
         columns = _described(estimator, [str(index) for index in range(width)])
         yield Table(Form.MATRIX, columns, certain)
@@ -62,6 +70,12 @@ def _candidates(estimator: Any, options: Mapping[str, Any]) -> Iterator[Table]:
         text = Column(SINGLE_INPUT, Kind.TEXT, words=column.words or WORDS)
         yield Table(Form.LIST, [text])
         yield Table(Form.SERIES, [text])
+
+
+def _own_steps(estimator: Any) -> Callable[[Any], Any] | None:
+    steps = list(steps_of(estimator))
+    own = list(itertools.takewhile(lambda step: not hasattr(step, "feature_names_in_"), steps))
+    return partial(reduce, lambda rows, step: step.transform(rows), own) if own != steps else None
 
 
 def _described(estimator: Any, names: list[str]) -> list[Column]:
