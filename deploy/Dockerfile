@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t kserve-v2:0.1.0 .
 FROM python:3.11-slim-bookworm AS build
-ARG EXTRAS=lightgbm,mlflow,onnx,otel,s3,sklearn,xgboost
+ARG EXTRAS=gcs,lightgbm,mlflow,onnx,otel,s3,sklearn,xgboost
 # For the torch and huggingface extras: the address of PyTorch's index of CPU wheels.
 ARG TORCH_INDEX=
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1
@@ -27,6 +27,7 @@ COPY --from=build /opt/venv /opt/venv
 COPY deploy/bin /opt/tritonserver/bin
 ENV PATH=/opt/venv/bin:/opt/tritonserver/bin:$PATH
 ENV HOME=/tmp KSERVE_V2_HOST=0.0.0.0 PYTHONUNBUFFERED=1
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
 USER 1000
 EXPOSE 8080 8081
 ENTRYPOINT ["kserve-v2", "container"]

@@ -8,6 +8,7 @@ from kserve_v2.api.source import Ensemble, Layout, ModelSource, Step
 from kserve_v2.observability.logs import configure_logging
 from kserve_v2.protocol.datatypes import narrow_floats, narrow_integers
 from kserve_v2.protocol.dialect import Dialect
+from kserve_v2.protocol.endpoint import Endpoint
 from kserve_v2.protocol.outputs import check_rows
 from kserve_v2.protocol.specs import AS_JSON
 from kserve_v2.system.text_files import read_text
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AS_JSON",
     "Dialect",
+    "Endpoint",
     "Ensemble",
     "Layout",
     "Metric",

@@ -20,6 +20,7 @@ _LINES = {
     "http": "  REST     {scheme}://{}  (OpenAPI at /openapi.json)",
     "grpc": "  gRPC     {}",
     "metrics": "  Metrics  http://{}{path}",
+    "endpoint": "  Endpoint {scheme}://{}",
 }
 
 

@@ -19,6 +19,7 @@ from kserve_v2.engine.repository.first_scan import find_models, first_scan
 from kserve_v2.engine.service import Service
 from kserve_v2.front.listeners import Listeners
 from kserve_v2.observability import logs
+from kserve_v2.protocol.errors import LoadError, listed, quoted
 from kserve_v2.protocol.version import __version__
 from kserve_v2.system.limits import allow_many_files, keep_freed_memory
 
@@ -109,6 +110,7 @@ class Server:
                 await asyncio.wait([loading, stopped], return_when=asyncio.FIRST_COMPLETED)
                 if loading.done():
                     loading.result()
+                    _check_endpoint(service)
                     if not early:
                         say(await self._open(Listeners(service, stack), service))
                     say(banner.ready(service.catalog, self._options, self.http_port))
@@ -131,6 +133,17 @@ class Server:
         if self._stop.is_set() and self._serving:
             self._serving.cancel()  # A second signal does not wait.
         self._stop.set()
+
+
+def _check_endpoint(service: Service) -> None:
+    """Its callers name no model, so they would wait for ever."""
+    endpoint, catalog = service.options.endpoint, service.catalog
+    if endpoint and not catalog.default_name(endpoint.model):
+        wanted = f"the model {quoted(endpoint.model)}" if endpoint.model else "one model"
+        raise LoadError(
+            f"{endpoint.predict_path} needs {wanted}, but those served are "
+            f"{listed(catalog.names())}; name one of them as the default model"
+        )
 
 
 def _tune_garbage_collection() -> None:

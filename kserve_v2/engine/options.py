@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from kserve_v2.api.source import Layout
+from kserve_v2.protocol.endpoint import Endpoint
 
 DEFAULT_MAX_REQUEST_BYTES = 64 << 20
 CONTROL_MODES = ("none", "explicit", "poll")
@@ -48,6 +49,7 @@ class Options:
 
     # These have no flag. They are for commands that stand in for another server.
     layout: Layout | None = None  # the only one in which folders are read
+    endpoint: Endpoint | None = None
     server_name: str = "kserve-v2"
     tls_for_http: bool = True
     listen_when_ready: bool = False  # for platforms that take an open port to mean ready

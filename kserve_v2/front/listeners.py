@@ -23,25 +23,27 @@ class Listeners:
             "http": options.host,
             "grpc": options.grpc_host or options.host,
             "metrics": options.metrics_host or options.host,
+            "endpoint": options.host,
         }
         self.ports: dict[str, int] = {}
         self._service = service
         self._stack = stack
-        self._http: HttpListener | None = None
+        self._http: list[HttpListener] = []
         wants_tls = options.tls_cert or options.tls_key or options.tls_client_ca
         self._tls = Tls(options) if wants_tls else None
         self._sockets: dict[str, socket.socket] = {}
         self._finishes: list[Callable[[float], Awaitable[None]]] = []
+        ports = {each: getattr(options, f"{each}_port") for each in ("http", "grpc", "metrics")}
+        ports["endpoint"] = options.endpoint and options.endpoint.port
         for transport, host in self.hosts.items():
-            if (port := getattr(options, f"{transport}_port")) is not None:
-                self._sockets[transport] = stack.enter_context(
-                    listen(host, port, f"--{transport}-port")
-                )
+            if (port := ports[transport]) is not None:
+                flag = "the platform's port" if transport == "endpoint" else f"--{transport}-port"
+                self._sockets[transport] = stack.enter_context(listen(host, port, flag))
                 self.ports[transport] = self._sockets[transport].getsockname()[1]
 
     async def open(self) -> None:
         from kserve_v2.front.console.routes import OPEN_PATHS, add_console
-        from kserve_v2.front.http.app import create_app, create_metrics_app
+        from kserve_v2.front.http.app import create_app, create_endpoint_app, create_metrics_app
         from kserve_v2.front.http.inference_routes import ROUTES
         from kserve_v2.front.http.listener import HttpListener
         from kserve_v2.front.http.site import Site
@@ -54,15 +56,21 @@ class Listeners:
         self._stack.push_async_callback(self._drain)
         if listening := self._sockets.get("grpc"):
             await self._open_grpc(listening)
-        if listening := self._sockets.get("http"):
-            tls = self._tls.context if self._tls and options.tls_for_http else None
+        sites, endpoint = {}, options.endpoint
+        if endpoint and "endpoint" in self._sockets:
+            app = create_endpoint_app(service, endpoint)
+            sites["endpoint"], endpoint = Site(service, app, endpoint=endpoint), None
+        if "http" in self._sockets:
             app = create_app(service)
             if options.ui:
                 add_console(app, service)
-            http = HttpListener(Site(service, app, ROUTES, OPEN_PATHS if options.ui else ()))
-            await http.start(listening, tls)
+            sites["http"] = Site(service, app, ROUTES, OPEN_PATHS if options.ui else (), endpoint)
+        for transport, site in sites.items():
+            http = HttpListener(site)
+            tls = self._tls.context if self._tls and options.tls_for_http else None
+            await http.start(self._sockets[transport], tls)
             self._finishes.append(http.finish)
-            self._http = http
+            self._http.append(http)
 
     async def _open_grpc(self, claimed: socket.socket) -> None:
         from kserve_v2.front.grpc.engine_selection import choose_engine
@@ -86,5 +94,5 @@ class Listeners:
             await asyncio.sleep(options.shutdown_delay_secs)
         service.refusing, deadline = True, monotonic() + options.exit_timeout_secs
         await asyncio.gather(*(finish(options.exit_timeout_secs) for finish in self._finishes))
-        if self._http:
-            await self._http.stop(deadline - monotonic())
+        for http in self._http:
+            await http.stop(deadline - monotonic())

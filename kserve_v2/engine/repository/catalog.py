@@ -43,6 +43,13 @@ class Catalog:
     def names(self) -> list[str]:
         return sorted(self.serving)
 
+    def default_name(self, wanted: str) -> str:
+        """`wanted`, or with none the only model. Empty unless that is serving."""
+        if wanted:
+            return wanted if wanted in self.serving else ""
+        is_alone = len(self.serving) == 1 and self.absent.keys() <= self.serving.keys()
+        return next(iter(self.serving)) if is_alone else ""
+
     def find(self, name: str, version: str) -> ServedModel:
         """With no version, the highest."""
         versions = self.serving.get(name)

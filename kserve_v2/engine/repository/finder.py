@@ -199,12 +199,17 @@ class Finder:
         return [each for each in self._foreign if path.suffix in getattr(each, "file_endings", ())]
 
     def _read_own(self, folder: Path, name: str) -> list[tuple[str, Found]]:
+        notes: list[str] = []
         try:
             with _named_faults():
+                for layout in self._foreign:
+                    notes += getattr(layout, "notes_on", lambda folder: [])(folder)
                 sources = self.own.read(folder, name)
         except LoadError as error:
-            return [(name, Found(folder, error=str(error)))]
-        return [(name, Found(folder, sources))] if sources else []
+            return [(name, Found(folder, error=". ".join([str(error), *notes])))]
+        sources = [replace(source, notes=(*source.notes, *notes)) for source in sources]
+        fault = "" if sources else ". ".join(notes)
+        return [(name, Found(folder, sources, fault))] if sources or fault else []
 
 
 def _joined(name: str, one: Found, other: Found) -> Found:

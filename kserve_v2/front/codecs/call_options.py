@@ -92,9 +92,13 @@ def _output_names(text: str, signature: Signature) -> list[str]:
 
 @lru_cache(64)
 def prefers_csv(accept: bytes) -> bool:
+    offered = "text/csv", "application/json", "application/*", "*/*"
+    return b"csv" in accept.lower() and preferred_type(accept, offered) == "text/csv"
+
+
+@lru_cache(64)
+def preferred_type(accept: bytes, offered: tuple[str, ...]) -> str:
     """Of equal weights, a named type beats a wildcard, and then the first wins."""
-    if b"csv" not in accept.lower():
-        return False
     best, choice = (0.0, True), ""
     for each in accept.decode("latin-1").split(","):
         kind, parameters = media_type(each)
@@ -102,9 +106,9 @@ def prefers_csv(accept: bytes) -> bool:
             rank = float(parameters.get("q", 1)), "*" not in kind
         except ValueError:
             raise InvalidRequest(f"Accept: q must be a number, in {quoted(each)}") from None
-        if kind in ("text/csv", "application/json", "application/*", "*/*") and rank > best:
+        if kind in offered and rank > best:
             best, choice = rank, kind
-    return choice == "text/csv"
+    return choice
 
 
 def _encode_with_version(encode: Encode, response: InferResponse) -> Encoded:

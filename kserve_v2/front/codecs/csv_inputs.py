@@ -120,19 +120,19 @@ def _take_header_as_data(table: Table, has_gaps: bool) -> bool:
         table.refuse(
             f"the row {', '.join(cells[:4])}... may be a header or data; give the columns names"
         )
-    if not _is_data(table.header):
+    if not is_data(table.header):
         return False
     if has_gaps and table.empty_above:
         table.refuse(empty_row(table.empty_above))
     # Rows above it that end in gaps were too narrow to be found first.
-    titles = next((i for i, row in enumerate(table.above) if _is_data(row[0])), len(table.above))
+    titles = next((i for i, row in enumerate(table.above) if is_data(row[0])), len(table.above))
     table.rows = chain(table.above[titles:], [(table.header, table.line)], table.rows)
     table.above = table.above[:titles]
     table.header = [f"number {place + 1}" for place in range(len(cells))]
     return True
 
 
-def _is_data(row: list[str]) -> bool:
+def is_data(row: list[str]) -> bool:
     cells = set(map(tidy, row))
     return any(map(is_number, cells)) or cells <= {*MISSING, "true", "false"}
 

@@ -22,8 +22,14 @@ _PIECE_VALUES = 1 << 13
 _FORMULA = re.compile(r"(?![+-][\d.]*\Z)[=+\-@\t\r]")
 
 
-def write_csv(outputs: Tensors, sent: TensorTypes, signature: Signature) -> bytes | Iterator[bytes]:
-    """Whatever can go wrong does so here, before the first piece is sent."""
+def write_csv(
+    outputs: Tensors, sent: TensorTypes, signature: Signature, bare: bool = False
+) -> bytes | Iterator[bytes]:
+    """Whatever can go wrong does so here, before the first piece is sent.
+
+    A `bare` table is for a program: it has no header, and its lines end as on Unix.
+    """
+    end = "\n" if bare else "\r\n"
     arrays = _with_rows(outputs, sent, signature)
     width = sum(math.prod(array.shape[1:]) for array in arrays.values())
     if not 0 < width <= _MOST_COLUMNS:
@@ -37,9 +43,9 @@ def write_csv(outputs: Tensors, sent: TensorTypes, signature: Signature) -> byte
     blocks = [_decoded(name, array) for name, array in arrays.items()]
     step = max(_PIECE_VALUES * rows // max(values, 1), 1)
     pieces = chain(
-        [_lines([header])],
+        [] if bare else [_lines([header], end)],
         (
-            _lines(np.hstack([_cells(each[start : start + step]) for each in blocks]).tolist())
+            _lines(np.hstack([_cells(each[start : start + step]) for each in blocks]).tolist(), end)
             for start in range(0, rows, step)
         ),
     )
@@ -95,9 +101,9 @@ def _as_text(text: str) -> str:
     return "'" + text if _FORMULA.match(text) else text
 
 
-def _lines(rows: Iterable[Iterable[object]]) -> bytes:
+def _lines(rows: Iterable[Iterable[object]], end: str) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows(rows)
+    csv.writer(text, lineterminator=end).writerows(rows)
     return text.getvalue().encode()
 
 

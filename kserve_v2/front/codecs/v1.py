@@ -60,9 +60,9 @@ def decode_v1(
                 pass
     if target.signature.is_function:
         request, frame = function_calls.from_v1(document, headers, target)
-        usual = partial(_encode, False, target.dialect.non_finite)
+        usual = partial(encode_predictions, False, target.dialect.non_finite)
         return request, function_calls.result_or(usual, target, frame)
-    request, encode = _decode_document(document, target)
+    request, encode = decode_v1_document(document, target)
     if size and rows and rows[0] and type(rows[0][0]) in (int, float):
         _remember_matrix(size, request.form, encode, target)
     return request, encode
@@ -74,7 +74,9 @@ def decode_invocation(
     """MLflow's `/invocations`, which is v1 with CSV too, and with `json` outputs as values."""
     if b"csv" in headers.get(b"content-type", b"").lower():
         request, skipped = read_body(body, headers, target)
-        encode = with_skipped_lines(partial(_encode, False, target.dialect.non_finite), skipped)
+        encode = with_skipped_lines(
+            partial(encode_predictions, False, target.dialect.non_finite), skipped
+        )
     else:
         request, encode = decode_v1(body, headers, target)
     names = [spec.name for spec in target.signature.outputs if spec.json]
@@ -98,7 +100,7 @@ def _remember_matrix(size: tuple[int, int], form: Form, encode: Encode, target: 
             target.json_forms.remember(size, _Matrix(form, pack, encode), 0)
 
 
-def _decode_document(document: dict[str, Any], target: Target) -> tuple[InferRequest, Encode]:
+def decode_v1_document(document: dict[str, Any], target: Target) -> tuple[InferRequest, Encode]:
     signature, dialect = target.signature, target.dialect
     given: Any = document.get("inputs")
     given = document.get("instances") if given is None else given
@@ -130,7 +132,7 @@ def _decode_document(document: dict[str, Any], target: Target) -> tuple[InferReq
     )
     request = target.request(inputs, parameters)
     request.bytes_were_text = not _has_b64(given)
-    return request, partial(_encode, was_unwrapped, dialect.non_finite)
+    return request, partial(encode_predictions, was_unwrapped, dialect.non_finite)
 
 
 def _chosen(name: Any, signature: Signature) -> tuple[str, Signature]:
@@ -164,7 +166,7 @@ def _has_b64(value: Any) -> bool:
     return type(value) is dict
 
 
-def _encode(was_unwrapped: bool, spelling: str, response: InferResponse) -> Encoded:
+def encode_predictions(was_unwrapped: bool, spelling: str, response: InferResponse) -> Encoded:
     arrays = response.outputs or {}
     if was_unwrapped:
         arrays = {name: array[None] for name, array in arrays.items()}

@@ -13,7 +13,7 @@ def by_dialect(usual: Decode) -> Decode:
     def decode(
         body: bytes, headers: Mapping[bytes, bytes], target: Target
     ) -> tuple[InferRequest, Encode]:
-        chosen = _pass_v1 if target.dialect.unread_v1 else usual
+        chosen = pass_v1 if target.dialect.unread_v1 else usual
         if target.dialect.event_type:
             return decode_event(chosen, body, headers, target)
         return chosen(body, headers, target)
@@ -21,7 +21,7 @@ def by_dialect(usual: Decode) -> Decode:
     return decode
 
 
-def _pass_v1(
+def pass_v1(
     body: bytes, headers: Mapping[bytes, bytes], target: Target
 ) -> tuple[InferRequest, Encode]:
     request, encode = pass_unread(body, headers, target)

@@ -11,12 +11,14 @@ from starlette.responses import Response
 
 from kserve_v2.engine.service import Service
 from kserve_v2.front.http import extension_routes
+from kserve_v2.front.http.endpoint_routes import add_endpoint
 from kserve_v2.front.http.inference_routes import ROUTES
 from kserve_v2.front.http.model_routes import ModelRoutes
 from kserve_v2.front.http.option_schemas import with_call_options
 from kserve_v2.front.http.replies import error_reply
 from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, readiness
 from kserve_v2.observability.metrics_page import CONTENT_TYPE, metrics_page
+from kserve_v2.protocol.endpoint import Endpoint
 from kserve_v2.protocol.errors import NotFound, ServingError, quoted
 
 _V1_MODEL = "/v1/models/{name}"
@@ -24,6 +26,8 @@ _V1_MODEL = "/v1/models/{name}"
 
 def create_app(service: Service) -> Starlette:
     app = _bare_app()
+    if (endpoint := service.options.endpoint) and endpoint.port is None:
+        add_endpoint(app, service, endpoint)
     _add_model_routes(app, service)
     routes = Routes(app)
     _add_openapi(routes, service)
@@ -42,6 +46,11 @@ def create_metrics_app(service: Service) -> Starlette:
     app = _bare_app()
     _add_metrics(app, service)
     _add_health(Routes(app), service)  # for probes that have no client certificate
+    return app
+
+
+def create_endpoint_app(service: Service, endpoint: Endpoint) -> Starlette:
+    add_endpoint(app := _bare_app(), service, endpoint)
     return app
 
 

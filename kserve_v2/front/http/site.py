@@ -19,8 +19,10 @@ from starlette.types import Message, Scope
 from kserve_v2.engine.access import KeyNeeded
 from kserve_v2.engine.service import Service
 from kserve_v2.engine.uploads import FREE_BYTES
+from kserve_v2.front.http.endpoint_routes import predict_route
 from kserve_v2.front.http.inference_routes import InferenceRoute
 from kserve_v2.front.http.replies import lines_of
+from kserve_v2.protocol.endpoint import Endpoint
 from kserve_v2.protocol.errors import Unavailable
 from kserve_v2.protocol.messages import RawHeaders
 
@@ -52,8 +54,16 @@ class Site:
         app: Starlette,
         routes: Sequence[InferenceRoute] = (),
         open_paths: Collection[str] = (),
+        endpoint: Endpoint | None = None,
     ) -> None:
         """A GET of one of `open_paths` needs no key. With no routes, it is the metrics port."""
+        self._endpoint = endpoint
+        if endpoint:
+            routes, open_paths = (
+                (*routes, predict_route(endpoint)),
+                {*open_paths, endpoint.health_path},
+            )
+            self._endpoint_route = routes[-1]
         options = service.options
         self.service, self.app = service, app
         self.root_path = options.root_path.rstrip("/") if routes else ""
@@ -76,6 +86,9 @@ class Site:
         raw_path = httptools.parse_url(url).path or b"/"
         path, root = unquote(raw_path.decode("ascii")), self.root_path
         place = Place(raw_path, path[len(root) :] if path.startswith(root + "/") else path)
+        if (endpoint := self._endpoint) and (method, path) == (b"POST", endpoint.predict_path):
+            name = self.service.catalog.default_name(endpoint.model)  # It may change.
+            return Place(raw_path, path, self._endpoint_route if name else None, path, name)
         for pattern, template, route in () if b"%2f" in raw_path.lower() else self._patterns:
             if method.decode() in route.methods and (match := pattern.fullmatch(place.path)):
                 place = Place(raw_path, place.path, route, template, **match.groupdict())

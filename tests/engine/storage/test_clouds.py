@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 import trustme
@@ -41,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
         if cloud.region and f"/{cloud.region}/" not in signature:
             return self.reply("<Error><Code>PermanentRedirect</Code></Error>", 301)
         if key := url.path.removeprefix("/bucket").removeprefix("/"):
-            key = key.replace("%2F", "/")
+            key = unquote(key)
             return self.reply(cloud.objects.get(key, ""), 200 if key in cloud.objects else 404)
         entries = "".join(
             f"<Contents><Key>{key}</Key><Size>{len(text)}</Size><ETag>{hash(text)}</ETag>"

@@ -1,6 +1,7 @@
-"""the image's entry point: serve as KServe's or Seldon's arguments ask"""
+"""the image's entry point: serve as KServe, Seldon, Vertex AI or SageMaker asks"""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -11,7 +12,8 @@ from pathlib import Path
 
 from kserve_v2 import LoadError
 from kserve_v2_adapters.common.tensors import quoted
-from kserve_v2_adapters.servers.kserve import model_server
+from kserve_v2_adapters.servers.clouds.contracts import on_vertex_ai
+from kserve_v2_adapters.servers.kserve import model_server, platforms
 
 _REPOSITORY_FLAGS = ("--model-repository", "--model-store")
 _BASE_PATH_FLAGS = ("--model_base_path",)
@@ -23,6 +25,10 @@ def main(arguments: Sequence[str]) -> int:
     # A container's first process ignores any signal for which it has no handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     command = _command_for(list(arguments))
+    if on_vertex_ai() and (command == ["serve"] or not (command or arguments)):
+        return platforms.serve_on_vertex_ai()
+    if command == ["serve"]:
+        return platforms.serve_on_sagemaker()
     if command is None:
         given = model_server.parse(arguments)
         _wait_for([given.model_dir])
@@ -56,7 +62,10 @@ def _command_for(arguments: list[str]) -> list[str] | None:
         return [Path(arguments[0]).name, *arguments[1:]]
     if _values(arguments, _BASE_PATH_FLAGS):
         return ["tensorflow_model_server", *arguments]
-    return ["tritonserver", *arguments] if _values(arguments, _REPOSITORY_FLAGS) else None
+    # On Vertex AI, Triton needs no repository. KServe's flags are those with underscores.
+    is_triton = on_vertex_ai() and not any(re.match(r"--[a-z]+_", each) for each in arguments)
+    is_triton |= bool(_values(arguments, _REPOSITORY_FLAGS))
+    return ["tritonserver", *arguments] if is_triton else None
 
 
 def _values(arguments: list[str], flags: Sequence[str]) -> list[str]:

@@ -2,12 +2,15 @@
 
 import argparse
 import logging
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from kserve_v2 import LoadError, Server
 from kserve_v2.plugins import add_operations_flags, configure_logging, operations_options
+from kserve_v2_adapters.servers.clouds.contracts import on_vertex_ai
+from kserve_v2_adapters.servers.triton.cloud_flags import endpoint_of
 from kserve_v2_adapters.servers.triton.config_file import BOOLEANS
 from kserve_v2_adapters.servers.triton.layout import TritonLayout
 
@@ -24,14 +27,12 @@ _IGNORED = """
     http-thread-count metrics-config metrics-interval-ms min-supported-compute-capability
     model-load-gpu-limit model-load-thread-count
     pinned-memory-pool-byte-size rate-limit rate-limit-resource repoagent-directory
-    reuse-grpc-port reuse-http-port sagemaker-port sagemaker-safe-port-range sagemaker-thread-count
+    reuse-grpc-port reuse-http-port sagemaker-safe-port-range sagemaker-thread-count
     trace-config trace-count trace-file trace-level trace-log-frequency trace-rate
-    vertex-ai-default-model vertex-ai-port vertex-ai-thread-count
+    vertex-ai-thread-count
 """
 # To ignore one of these would leave the server unprotected, or a caller unserved.
 _REFUSED = {
-    "allow-sagemaker": "call the v2 routes",
-    "allow-vertex-ai": "call the v2 routes",
     "model-namespacing": "give each model a name of its own",
     "grpc-restricted-protocol": "use --api-key and --control-key",
     "http-restricted-api": "use --api-key and --control-key",
@@ -49,7 +50,8 @@ def main(arguments: Sequence[str], **options: Any) -> int:
     for flag, alternative in _REFUSED.items():
         if any(BOOLEANS.get(value.lower(), True) for value in getattr(given, flag)):
             raise LoadError(f"--{flag} is not supported; leave it out, and {alternative}")
-    if not (given.allow_http or given.allow_grpc):
+    endpoint = endpoint_of(given)
+    if not (given.allow_http or given.allow_grpc or endpoint):
         raise LoadError("no caller could reach the models; turn on --allow-http or --allow-grpc")
     batch_size, unused = _backend_settings(given.backend_config)
     if ignored := [f"--{flag}" for flag in _IGNORED.split() if getattr(given, flag)] + unused:
@@ -58,8 +60,9 @@ def main(arguments: Sequence[str], **options: Any) -> int:
     same = ("model_control_mode", "load_model", "exit_on_error", "strict_readiness")
     same_too = ("exit_timeout_secs", "allow_client_shm")
     Server(
-        given.model_repository,
+        given.model_repository or os.environ["AIP_STORAGE_URI"],
         layout=TritonLayout(True, auto_complete, batch_size, given.model_config_name),
+        endpoint=endpoint,
         host=given.http_address,
         grpc_host=given.grpc_address,
         metrics_host=given.metrics_address,
@@ -91,13 +94,23 @@ def _parser() -> argparse.ArgumentParser:
         help = f"{meaning} (default: {shown})".strip() if default not in (None, "", []) else meaning
         parser.add_argument(f"--{flag}", type=kind, default=default, help=help, **more)
 
+    on_vertex = on_vertex_ai()
     parser.add_argument(
-        "--model-repository", "--model-store", action="append", required=True, help="repeatable"
+        "--model-repository",
+        "--model-store",
+        action="append",
+        required=not (on_vertex and os.environ.get("AIP_STORAGE_URI")),
+        help="repeatable",
     )
     for transport, number in (("http", 8000), ("grpc", 8001), ("metrics", 8002)):
-        add(f"allow-{transport}", boolean, True)
+        add(f"allow-{transport}", boolean, transport == "metrics" or not on_vertex)
         add(f"{transport}-port", port, number)
         add(f"{transport}-address", str, None if transport == "metrics" else "0.0.0.0")
+    add("allow-vertex-ai", boolean, on_vertex, "serve AIP_PREDICT_ROUTE and AIP_HEALTH_ROUTE")
+    add("vertex-ai-port", port, None, "in place of AIP_HTTP_PORT, or 8080")
+    add("vertex-ai-default-model", str, "", "needed if there are several")
+    add("allow-sagemaker", boolean, False, "serve /invocations and /ping")
+    add("sagemaker-port", port, None, "in place of SAGEMAKER_BIND_TO_PORT, or 8080")
     add("model-control-mode", str.lower, "none", choices=("none", "explicit", "poll"))
     add("load-model", str, [], "repeatable; * for all", action="append")
     add("repository-poll-secs", count, 15)

@@ -80,9 +80,9 @@ class Image:
         if any(name.startswith("MLSERVER_") for name in env):
             env = {"MLSERVER_MODELS_DIR": str(models)} | env | {"MLSERVER_HOST": "127.0.0.1"}
             env |= {f"MLSERVER_{transport}_PORT": "0" for transport in ("HTTP", "GRPC", "METRICS")}
-        elif args[0].endswith("tritonserver"):
+        elif args and args[0].endswith("tritonserver"):
             args += _TRITON_PLACES.split()
-        elif args[0].startswith("--"):
+        elif args and args[0].startswith("--"):
             args.append("--grpc_port=0")
         return [*(container.command or json.loads(*instruction("ENTRYPOINT"))), *args], env
 

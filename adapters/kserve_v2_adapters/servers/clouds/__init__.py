@@ -1,0 +1,1 @@
+"""Runs in a container on Vertex AI and on SageMaker."""
