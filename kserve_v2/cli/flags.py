@@ -107,6 +107,7 @@ _OPERATIONS: dict[str, tuple[Callable[[str], Any], str]] = {
     "max_connection_age_secs": (seconds, "ask clients to reconnect after this long"),
     "shutdown_delay_secs": (seconds, "after a signal, serve this long while not ready"),
     "grpc_engine": (one_of(GRPC_ENGINES), "fast, or aio for grpcio's server"),
+    "access_log": (truth, "log a line for each inference call"),
     "ui": (truth, "serve the console at /ui"),
 }
 

@@ -45,6 +45,7 @@ class Options:
     shutdown_delay_secs: float | None = None
     grpc_engine: Literal["auto", "fast", "aio"] = "auto"
     ui: bool = True
+    access_log: bool = False
     grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
 
     # These have no flag. They are for commands that stand in for another server.

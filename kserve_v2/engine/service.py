@@ -22,6 +22,7 @@ from kserve_v2.engine.supervision.templates import Templates
 from kserve_v2.engine.unsent_replies import UnsentReplies
 from kserve_v2.engine.uploads import Uploads
 from kserve_v2.observability import logs
+from kserve_v2.observability.access_log import with_access_log
 from kserve_v2.observability.model_metrics import ModelMetrics
 from kserve_v2.observability.route_metrics import CountedRequest, RouteMetrics
 from kserve_v2.observability.stats import OTHER, REJECTED
@@ -77,6 +78,8 @@ class Service:
         self.control = Control(self.catalog, self.loader, finder, options)
         patterns = {"http": options.http_header_pattern, "grpc": options.grpc_header_pattern}
         self._forwarded = {on: re.compile(each, re.I) for on, each in patterns.items() if each}
+        if options.access_log:
+            self.infer = with_access_log(self.infer)  # type: ignore[method-assign, assignment]
 
     async def is_ready(self) -> bool:
         if self.stopping or not self.control.has_started:

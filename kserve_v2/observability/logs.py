@@ -4,19 +4,28 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, TextIO
 
+from kserve_v2.ipc.messages import unpack_callers
 from kserve_v2.observability.log_writer import writer_for
 from kserve_v2.protocol.errors import InvalidRequest, Unsupported, quoted, suggestion
+from kserve_v2.protocol.messages import RawHeaders
 
 _ESCAPES = {
     code: f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
     for code in (*range(32), *range(127, 160), 0x2028, 0x2029)
     if chr(code) != "\t"
 } | {ord("\n"): "\n    "}
-_FACTS = ("request_id", "status")
+_FACTS = ("model", "request_id", "status", "transport", "duration_ms")
+ACCESS = "kserve_v2.access"
+# The root logger's levels once a model's own code is heard. Nobody else would choose them, so a
+# logger that has one has merely inherited it.
+_ROOT_INFO, _ROOT_DEBUG = logging.INFO - 1, logging.DEBUG - 1
+_MOST_IDS = 16
 _TIME_FORMATS = {"default": None, "ISO8601": "%Y-%m-%dT%H:%M:%S%z"}
 
 # The log_ keys are those of the logging extension. Each worker gets a copy.
@@ -30,26 +39,67 @@ settings: dict[str, Any] = {
     "json": os.environ.get("KSERVE_V2_LOG_FORMAT", "").lower() == "json",
 }
 
+# Those of the call that this thread or task runs. They are unpacked only if it logs.
+packed_callers: ContextVar[bytes] = ContextVar("packed_callers", default=b"")
+_running_model: ContextVar[str] = ContextVar("running_model", default="")
+_model_by_folder: dict[Path, str] = {}
+
 
 class _Formatter(logging.Formatter):
+    def __init__(self, source: str) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(labels)s%(message)s")
+        self._source = source
+
     def format(self, record: logging.LogRecord) -> str:
         """Only a record's first line starts at the margin."""
         self.datefmt = _TIME_FORMATS[settings["log_format"]]
+        facts = _facts(record, self._source)
+        labels = f"[{facts['model']}] " if "model" in facts else ""
+        if "request_id" in facts and record.name != "kserve_v2":  # The server's own lines name it.
+            labels += f"[request {facts['request_id']}] "
+        record.labels = labels
         return super().format(record).translate(_ESCAPES)
 
 
 class _JsonFormatter(logging.Formatter):
     def __init__(self, source: str) -> None:
         super().__init__()
-        self._source = {"model": source} if source else {}
+        self._source = source
 
     def format(self, record: logging.LogRecord) -> str:
-        facts = {key: getattr(record, key) for key in _FACTS if hasattr(record, key)}
+        facts = _facts(record, self._source)
         if record.exc_info:
             facts["traceback"] = self.formatException(record.exc_info)
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": time, "level": record.levelname, "message": record.getMessage()}
-        return json.dumps(line | self._source | facts)
+        return json.dumps(line | facts, default=str)
+
+
+def _facts(record: logging.LogRecord, source: str) -> dict[str, Any]:
+    facts = (
+        {"model": model} if (model := source or _running_model.get() or _author_of(record)) else {}
+    )
+    if callers := packed_callers.get():
+        ids = (request_id(each.headers, each.id) for each in unpack_callers(callers))
+        if known := list(filter(None, ids)):
+            facts["request_id"] = ", ".join(known[:_MOST_IDS] + ["..."] * (len(known) > _MOST_IDS))
+    return facts | {key: getattr(record, key) for key in _FACTS if hasattr(record, key)}
+
+
+def request_id(headers: RawHeaders, own_id: str) -> str:
+    """The caller's header, or else the request's own id. It may be empty."""
+    given = (value.decode("latin-1") for name, value in headers if name == b"x-request-id")
+    return (next(given, "") or own_id)[:128]
+
+
+def _author_of(record: logging.LogRecord) -> str:
+    """The model whose own code made the record, if any did."""
+    for folder in Path(record.pathname).parents if _model_by_folder else ():
+        if folder.name == "site-packages":  # A model's folder may hold a virtual environment.
+            break
+        if model := _model_by_folder.get(folder):
+            return model
+    return ""
 
 
 class _StandardError(logging.StreamHandler[TextIO]):
@@ -88,6 +138,12 @@ def _as_line(text: str) -> bytes:
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:
+    if record.name == ACCESS:
+        return True
+    if record.levelno < logging.WARNING and not _author_of(record):
+        chosen = logging.getLogger(record.name).getEffectiveLevel()
+        if chosen in (_ROOT_INFO, _ROOT_DEBUG):  # A library's, which nobody asked to hear.
+            return False
     for level in ("error", "warning", "info"):
         if record.levelno >= getattr(logging, level.upper()):
             return bool(settings[f"log_{level}"])
@@ -97,15 +153,13 @@ def _is_wanted(record: logging.LogRecord) -> bool:
 def configure_logging(changes: Mapping[str, Any], source: str = "") -> None:
     """Log to standard error, or to `log_file`. Other libraries are heard only from WARNING up."""
     apply_settings(changes)
-    label = f"[{source}] ".replace("%", "%%") if source else ""
     file = settings["log_file"]
     handler = (
         logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
         if file
         else _StandardError()
     )
-    text = _Formatter(f"%(asctime)s %(levelname)s {label}%(message)s")
-    handler.setFormatter(_JsonFormatter(source) if settings["json"] else text)
+    handler.setFormatter((_JsonFormatter if settings["json"] else _Formatter)(source))
     logging.captureWarnings(settings["json"])
     handler.addFilter(_is_wanted)
     # It logs each malformed form, which is already reported as a failure, at a bounded rate.
@@ -113,6 +167,15 @@ def configure_logging(changes: Mapping[str, Any], source: str = "") -> None:
     # gRPC's core would print a line of its own, in neither format, for each failed handshake.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
+
+
+def hear_model(model: str, folders: Iterable[Path]) -> None:
+    """From a model's thread: log what the code in its folders says, at the server's level."""
+    _running_model.set(model)
+    is_ours = any(_is_wanted in handler.filters for handler in logging.root.handlers)
+    if is_ours and (with_code := [each for each in folders if any(each.glob("*.py"))]):
+        _model_by_folder.update(dict.fromkeys(with_code, model))
+        apply_settings({})
 
 
 def settings_for(level: int) -> dict[str, Any]:
@@ -127,6 +190,8 @@ def apply_settings(changes: Mapping[str, Any]) -> None:
     settings.update(changes)
     level = logging.DEBUG if settings["log_verbose_level"] else logging.INFO
     logging.getLogger("kserve_v2").setLevel(level)
+    if _model_by_folder and logging.root.level in (logging.WARNING, _ROOT_INFO, _ROOT_DEBUG):
+        logging.root.setLevel(_ROOT_DEBUG if settings["log_verbose_level"] else _ROOT_INFO)
 
 
 def extension_settings() -> dict[str, Any]:

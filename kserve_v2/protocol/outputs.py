@@ -1,6 +1,6 @@
 """Holds what a model returned against what it declared."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from kserve_v2.protocol.datatypes import (
     narrow_integers,
     object_array,
 )
-from kserve_v2.protocol.errors import ServingError, listed, quoted
+from kserve_v2.protocol.errors import InvalidRequest, ServingError, listed, quoted
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.specs import Signature, TensorSpec
 
@@ -51,6 +51,24 @@ def conform_outputs(signature: Signature, returned: Any, wanted: tuple[str, ...]
         else:
             raise unknown_output(name, list(returned))
     return outputs
+
+
+def conform_inputs(specs: Iterable[TensorSpec], given: Mapping[str, Any]) -> Tensors:
+    """Python values as tensors, of a spec's datatype where they can be. Nothing else is checked."""
+    datatypes, inputs = {spec.name: spec.datatype for spec in specs}, {}
+    for name, value in given.items():
+        try:
+            array = _conform(name, value, None)
+            found, wanted = BY_DTYPE[array.dtype], datatypes.get(name)
+            if wanted and (found.kind, wanted.kind) == ("integer", "float"):  # 1 for 1.0
+                array = _narrow(name, array.astype(float), wanted)
+            elif wanted and wanted is not found and wanted.kind == found.kind:
+                array = _narrow(name, array, wanted)
+        except ServingError as error:
+            fault = str(error).replace("output", "input", 1).replace("the model returned", "it has")
+            raise InvalidRequest(fault) from None
+        inputs[name] = array
+    return inputs
 
 
 def _conform(name: str, value: Any, spec: TensorSpec | None) -> Array:

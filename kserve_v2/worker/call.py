@@ -24,6 +24,7 @@ from kserve_v2.ipc.messages import (
     Run,
     unpack_callers,
 )
+from kserve_v2.observability.logs import packed_callers
 from kserve_v2.protocol.datatypes import Array, object_array
 from kserve_v2.protocol.dialect import Dialect
 from kserve_v2.protocol.errors import ServingError, TimedOut
@@ -41,6 +42,8 @@ _ANY_OUTPUTS = Signature("", (), ())
 _LEAST_REPLY_BYTES = 1024  # what a reply costs to hold, apart from its tensors
 # A model that does not expect to be paused may be serving other callers on the same thread.
 FULL_BUFFER_SECONDS = 60
+# Each gets the message and the exception of a failure in this process, for `testing.Client`.
+failure_listeners: list[Callable[[tuple[str, BaseException]], None]] = []
 
 
 class OpenRequest(Request):
@@ -119,6 +122,7 @@ class Call:
         return not all(request.cancelled for request in self.requests)
 
     def run(self, model: Model) -> Awaitable[None] | None:
+        packed_callers.set(self.message.callers)
         if not self._state.description.takes_merged:
             return model.execute(self.requests) if self.is_wanted else None
         result = model.predict(dict(self._inputs[0]), _LazyContext(self))
@@ -168,7 +172,7 @@ class Call:
                 self._abandon(request)
             try:
                 if texts:
-                    _decode_text(inputs, texts)
+                    decode_text(inputs, texts)
             except ServingError as error:
                 self.end(request, error)
             else:
@@ -354,6 +358,8 @@ class Call:
         else:
             message = f"{type(error).__name__}: {error}".removesuffix(": ")
             status, code = 500, ""
+        for listener in failure_listeners:
+            listener((message, error))
         if status >= 500 and self.is_wanted:
             if merged and self._settings.retry_failed_batches:
                 log.warning("a batch failed, and runs again in smaller groups: %s", message)
@@ -372,7 +378,7 @@ def _rows_of(request: OpenRequest, tensors: Tensors) -> Tensors:
     return {name: tensors[name][rows] for name in request.outputs or tensors if name in tensors}
 
 
-def _decode_text(inputs: Tensors, names: list[str]) -> None:
+def decode_text(inputs: Tensors, names: list[str]) -> None:
     for name in names:
         array = inputs.get(name)
         if array is not None and array.dtype.hasobject:

@@ -28,7 +28,7 @@ from kserve_v2.ipc.messages import (
 )
 from kserve_v2.observability import logs
 from kserve_v2.system.cpus import narrow_threads
-from kserve_v2.worker.call import Call, OpenRequest, WorkerState
+from kserve_v2.worker.call import Call, OpenRequest, WorkerState, failure_listeners
 from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.describe import describe, runs_on_a_loop
 from kserve_v2.worker.imports import ModelImports
@@ -83,6 +83,7 @@ class Runner:
 
     def _load(self) -> bool:
         source = self._source
+        logs.hear_model(f"{source.name}/{source.version}", source.folders)
         try:
             with closing(self._imports), self._client.loading(self._imports):
                 self._imports.open()
@@ -96,6 +97,8 @@ class Runner:
                     self._warm_up(WarmUp(description, batch))
         except BaseException as error:
             log.debug("the model failed to load", exc_info=error)
+            for listener in failure_listeners:
+                listener(("", error))
             self._channel.send(LoadFailed(explain(error, source)))
             return False
         settings = description.settings
@@ -133,6 +136,7 @@ class Runner:
             call.wait()
 
     def _unload(self) -> None:
+        logs.packed_callers.set(b"")
         if not self._source.in_thread:
             gc.unfreeze()
         try:

@@ -14,6 +14,7 @@ from kserve_v2 import Model, Server
 MODULES = (
     "kserve_v2",
     "kserve_v2.plugins",
+    "kserve_v2.testing",
     "kserve_v2_conformance",
     "kserve_v2_conformance.testing",
 )
