@@ -60,8 +60,8 @@ def main() -> None:
     for name, write in (("iris/model.joblib", write_iris), ("digits/model.onnx", write_digits)):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write(folder / name)
-    if folder != HERE:
-        shutil.copytree(HERE / "greeter", folder / "greeter", dirs_exist_ok=True)
+    for name in ("botanist", "greeter") if folder != HERE else ():
+        shutil.copytree(HERE / name, folder / name, dirs_exist_ok=True)
     print(f"The example models are in {folder}")
 
 

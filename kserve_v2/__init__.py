@@ -13,6 +13,7 @@ from kserve_v2.protocol.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from kserve_v2.cli.server import Server
+    from kserve_v2.opened import open_model
 
 __all__ = [
     "Context",
@@ -26,6 +27,7 @@ __all__ = [
     "ServingError",
     "TensorSpec",
     "batched",
+    "open_model",
 ]
 
 
@@ -35,4 +37,8 @@ def __getattr__(name: str) -> Any:
         from kserve_v2.cli.server import Server
 
         return Server
+    if name == "open_model":
+        from kserve_v2.opened import open_model
+
+        return open_model
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

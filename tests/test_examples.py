@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +26,7 @@ def demo(tmp_path_factory):
 
 def test_the_demo_leaves_out_the_example_that_downloads(demo):
     index = demo.request("POST", "/v2/repository/index", {}).json
-    assert {model["name"] for model in index} == {"digits", "greeter", "iris"}
+    assert {model["name"] for model in index} == {"botanist", "digits", "greeter", "iris"}
 
 
 def test_greeter_greets(demo):
@@ -53,6 +54,15 @@ def test_the_sample_of_digits_is_a_three(demo):
     image = tensor("image", "FP32", list(map(float, sample["data"])), sample["shape"])
     assert demo.post("digits", image).data["digit"] == [3]
     assert "/greeter/" in demo.log.partition("Try:")[2]
+
+
+def test_the_chaining_guide_shows_the_examples_and_their_answer(demo):
+    guide = (ROOT / "docs/guides/chaining.md").read_text()
+    *sources, call = re.findall(r"^```\w+\n(.*?)^```", guide, re.M | re.S)
+    for source, name in zip(sources, ("_photo", "botanist"), strict=True):
+        assert (ROOT / "examples" / name / "model.py").read_text().endswith(source)
+    command, answer = call.replace("127.0.0.1:8000", demo.http).splitlines()
+    assert subprocess.check_output(f"{command[2:]} -s", shell=True, text=True) == answer
 
 
 def embed_alone(texts):

@@ -7,11 +7,10 @@ The first start downloads about 90 MB. The underscore keeps this folder out of t
 """
 
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from kserve_v2 import Context, Model, TensorSpec
+from kserve_v2 import Context, Model, TensorSpec, open_model
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 MOST_TOKENS = 256
@@ -28,15 +27,13 @@ class Embeddings(Model):
         self.tokenizer.enable_padding()  # to the longest text of each batch
         self.tokenizer.enable_truncation(MOST_TOKENS)
         # Not the quantised file: its answers would depend on the rest of the batch.
-        weights = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-        self.session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
+        self.encoder = open_model(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
     def predict(self, inputs: dict, context: Context) -> dict:
         encodings = self.tokenizer.encode_batch(inputs["text"].tolist())
         ids = np.array([each.ids for each in encodings], np.int64)
         mask = np.array([each.attention_mask for each in encodings], np.int64)
-        feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        [tokens] = self.session.run(["last_hidden_state"], feed)
+        [tokens] = self.encoder(input_ids=ids, attention_mask=mask, token_type_ids=ids * 0).values()
         # Padding is left out of the sum, so a text's answer does not depend on its batch.
         pooled = (tokens * mask[:, :, None].astype(np.float32)).sum(axis=1)
         return {"embedding": pooled / np.linalg.norm(pooled, axis=1, keepdims=True)}

@@ -29,20 +29,7 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
     """Read a loaded model's attributes. Raises LoadError if they cannot be served."""
     if not _overrides(model, "predict") and not _overrides(model, "execute"):
         raise LoadError(f"{type(model).__name__} must define predict(self, inputs, context)")
-    generates = _is(model.predict, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    signature = Signature(
-        platform=str(model.platform),
-        inputs=_specs(model, "inputs"),
-        outputs=_specs(model, "outputs"),
-        check_inputs=bool(model.check_inputs),
-        streaming=bool(model.streaming) or generates,
-        check_outputs=bool(model.check_outputs),
-        takes_table=bool(model.takes_table),
-        mix_parameters=bool(model.mix_parameters),
-        streams_on_request=bool(model.streams_on_request),
-        parameters=declare(model.request_parameters),
-        is_function=bool(model.is_function),
-    )
+    signature = signature_of(model)
     unmerged = signature.mix_parameters or any(spec.ragged for spec in signature.inputs)
     if (unmerged or model.http_routes) and not _overrides(model, "execute"):
         raise LoadError(
@@ -52,7 +39,7 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
     values = {key: getattr(model, key) for key in KEYS if hasattr(model, key)}
     values.pop("isolation", None)  # settled before any of the model's code ran
     values = _checked({**values, **source.settings}, server)
-    if generates and not _overrides(model, "execute"):
+    if _generates(model) and not _overrides(model, "execute"):
         values["max_batch_size"] = 0
     if is_async and not values["max_batch_size"]:
         values.setdefault("max_concurrency", ASYNC_CONCURRENCY)
@@ -84,6 +71,26 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
         takes_merged,
         warnings=tuple(map(str, model.load_warnings)),
     )
+
+
+def signature_of(model: Model) -> Signature:
+    return Signature(
+        platform=str(model.platform),
+        inputs=_specs(model, "inputs"),
+        outputs=_specs(model, "outputs"),
+        check_inputs=bool(model.check_inputs),
+        streaming=bool(model.streaming) or _generates(model),
+        check_outputs=bool(model.check_outputs),
+        takes_table=bool(model.takes_table),
+        mix_parameters=bool(model.mix_parameters),
+        streams_on_request=bool(model.streams_on_request),
+        parameters=declare(model.request_parameters),
+        is_function=bool(model.is_function),
+    )
+
+
+def _generates(model: Model) -> bool:
+    return _is(model.predict, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
 def _checked(given: Mapping[str, Any], server: ServerConnection) -> dict[str, Any]:

@@ -32,6 +32,10 @@ class OwnLayout:
         toml = read_model_toml(file.parent) if file.stem == "model" else ModelToml()
         return self._source(name, ONLY_VERSION, file, file.parent, toml)
 
+    def read_alone(self, file: Path) -> ModelSource:
+        """Whatever a model.toml beside it says."""
+        return self._source("opened", ONLY_VERSION, file, file.parent, ModelToml())
+
     def read(self, folder: Path, name: str) -> list[ModelSource]:
         toml = read_model_toml(folder)
         own_file = self._model_file(folder, toml)
