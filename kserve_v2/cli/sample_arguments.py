@@ -1,12 +1,13 @@
 """Valid arguments for a function that has no example, made up from their schemas."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import orjson
 
+from kserve_v2.front.console.sample_inputs import sample_value
 from kserve_v2.protocol.specs import TensorSpec
 
 _MOST_VALUES = 200
@@ -27,20 +28,4 @@ def _value_of(spec: TensorSpec) -> Any:
     shape = list(map(abs, spec.shape))
     if spec.schema.get("x-kind") == "array" and "examples" not in spec.schema:
         return np.ones(shape, int).tolist() if math.prod(shape) <= _MOST_VALUES else []
-    return _sample(spec.schema)
-
-
-def _sample(schema: Mapping[str, Any]) -> Any:
-    for key in ("examples", "enum"):
-        if schema.get(key):
-            return schema[key][0]
-    match schema.get("type"):
-        case "array":
-            return [_sample(each) for each in schema.get("prefixItems", [schema.get("items", {})])]
-        case "object":
-            return {key: _sample(schema["properties"][key]) for key in schema.get("required", ())}
-        case "integer" | "number":
-            return schema.get("minimum", min(schema.get("maximum", 1), 1))
-        case "boolean":
-            return True
-    return _sample(schema["anyOf"][0]) if "anyOf" in schema else schema.get("const", "hello")
+    return sample_value(spec.schema)

@@ -9,13 +9,17 @@ from typing import Any
 from kserve_v2.api.settings import Settings
 from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.service import Service
-from kserve_v2.front.console.sample_inputs import filler_for, sample_files, sample_inputs
+from kserve_v2.front.console.sample_inputs import (
+    first_value,
+    is_typed_as_json,
+    sample_files,
+    sample_inputs,
+)
 from kserve_v2.protocol.specs import TensorSpec
-from kserve_v2.protocol.tasks import task_of
+from kserve_v2.protocol.tasks import Task, task_of
 
 _MOST_SAMPLE_VALUES = 4096
 _MOST_SAMPLE_BYTES = 4 << 20
-_MEDIA_INPUTS = ("image", "audio")
 
 
 def model_view(model: ServedModel, service: Service) -> dict[str, Any]:
@@ -28,7 +32,6 @@ def model_view(model: ServedModel, service: Service) -> dict[str, Any]:
     if stream_form == "auto":
         stream_form = "mlserver" if model.dialect.bare_stream_replies else "triton"
     generates = bool(task and task.name == "generate")
-    media = [name for name in task.inputs if name in _MEDIA_INPUTS] if task else []
     defaults = asdict(Settings())
     return {
         "name": model.name,
@@ -38,10 +41,11 @@ def model_view(model: ServedModel, service: Service) -> dict[str, Any]:
         "streaming": signature.streaming or (generates and signature.streams_on_request),
         "tritonclient_streams": stream_form == "triton",
         "sequences": settings.sequences,
+        "is_function": signature.is_function,
         "takes_table": signature.takes_table,
         "reads_predictions": model.description.reads_predictions,
         "max_batch_size": settings.max_batch_size if settings.merge_requests else 0,
-        "inputs": [_spec(spec) | {"is_file": spec.name in media} for spec in signature.inputs],
+        "inputs": [_input(spec, task) for spec in signature.inputs],
         "outputs": [_spec(spec) for spec in signature.outputs],
         "parameters": [{"name": name, **schema} for name, schema in signature.parameters.items()],
         "notes": model.notes,
@@ -57,14 +61,26 @@ def _spec(spec: TensorSpec) -> dict[str, Any]:
     return asdict(spec) | {"datatype": spec.datatype.value}
 
 
+def _input(spec: TensorSpec, task: Task | None) -> dict[str, Any]:
+    is_media = bool(task and spec.name in task.inputs and spec.name in ("image", "audio"))
+    is_file = is_media or spec.schema.get("x-kind") in ("image", "file")
+    return _spec(spec) | {"is_file": is_file, "is_json": is_typed_as_json(spec)}
+
+
 def _sample(model: ServedModel) -> list[dict[str, Any]]:
     """First values for every input. Those that are not `included` start left out."""
-    sample, files = sample_inputs(model), sample_files(model)
-    named = {entry["name"] for entry in sample}
-    others = [filler_for(spec) for spec in model.signature.inputs if spec.name not in named]
+    signature, files = model.signature, sample_files(model)
+    given = {entry["name"]: entry for entry in sample_inputs(model)}
+    entries = {spec.name: first_value(spec) for spec in signature.inputs}
+    if model.description.example:
+        entries |= given
+    included = {s.name for s in signature.inputs if s.schema.get("default") is not None}
+    if model.description.example or not signature.is_function:
+        included |= given.keys()
+    included |= {spec.name for spec in signature.inputs if not spec.optional and spec.schema}
     return [
-        _as_texts(entry, files.get(entry["name"], [])) | {"included": entry["name"] in named}
-        for entry in sample + others
+        _as_texts(entry, files.get(name, [])) | {"included": name in included}
+        for name, entry in entries.items()
     ]
 
 
@@ -73,8 +89,7 @@ def _as_texts(entry: dict[str, Any], files: list[bytes]) -> dict[str, Any]:
     count = math.prod(entry["shape"])
     data = [""] if files else entry["data"][: count if count <= _MOST_SAMPLE_VALUES else 1]
     if entry["datatype"] == "BYTES":
-        texts = [each or "" for each in data]
-    else:
-        texts = [json.dumps(each).removesuffix(".0") for each in data]
+        data = [each or "" for each in data]
+    texts = [each if type(each) is str else json.dumps(each).removesuffix(".0") for each in data]
     fits = sum(map(len, files)) <= _MOST_SAMPLE_BYTES
     return entry | {"data": texts, "files": [base64.b64encode(f).decode() for f in files if fits]}

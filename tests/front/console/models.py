@@ -176,6 +176,51 @@ TASKS = {
         """,
 }
 
+FUNCTIONS = {
+    "mood": """
+        from dataclasses import dataclass
+        from typing import Annotated, Literal
+        from pydantic import Field
+
+        @dataclass
+        class Author:
+            name: str
+            age: int
+
+        @dataclass
+        class Mood:
+            scores: dict[str, float]
+            seen: str
+
+        def predict(
+            text: Annotated[str, Field(description="What was <b>said</b>")],
+            author: Author,
+            tone: Literal["plain", "warm"] = "warm",
+            top_k: Annotated[int, Field(ge=1)] = 3,
+            loud: bool = False,
+            tags: list[str] = [],
+            weight: float | None = None,
+            spans: list[list[int]] = [[1], [2, 3]],
+        ) -> Mood:
+            seen = repr([text, author.name, tone, top_k, loud, tags, weight])
+            return Mood({"sad": 0.25, "glad": 0.75}, seen)
+        """,
+    "halve": """
+        from PIL import Image
+
+        def predict(photo: Image.Image, by: int = 2) -> Image.Image:
+            return photo.reduce(by)
+        """,
+    "sides": """
+        from collections.abc import Iterator
+        from PIL import Image
+
+        def predict(photo: Image.Image) -> Iterator[int]:
+            yield from photo.size
+        """,
+}
+ALL = SOURCES | TASKS | FUNCTIONS
+
 
 def png(width, height):
     file = io.BytesIO()
@@ -184,7 +229,7 @@ def png(width, height):
 
 
 def write_models(folder):
-    for name, source in (SOURCES | TASKS).items():
+    for name, source in ALL.items():
         source = source.replace("MARKUP", repr(MARKUP)).replace("PNG", repr(png(40, 30)))
         write_model(folder / name, source, 'isolation = "thread"')  # They start sooner.
     return folder

@@ -6,6 +6,7 @@ import os
 from playwright.sync_api import expect
 
 from front.console.actions import button, code, region, run_code, send, visit
+from front.console.models import png
 
 ROWS = [[1, 2, 3, 4], [5, 6, 7, 8]]
 ACCEPTED = {
@@ -131,3 +132,44 @@ def test_the_form_and_the_code_follow_a_csv_file(page, server, tmp_path):
     page.get_by_label("Values of width").press("Control+V")
     expect(send(page)).to_contain_text("[6, 6]")
     assert "[6.0,6.0]" in run_code(page, "curl", tmp_path)
+
+
+def test_a_typed_function_has_its_choices_and_defaults(page, server):
+    visit(page, server, "mood")
+    expect(region(page, "Request")).to_contain_text("What was <b>said</b>")
+    expect(page.get_by_label("Values of top_k")).to_have_value("3")
+    answer = send(page)
+    expect(answer).to_contain_text("['hello', 'hello', 'warm', 3, False, [], None]")
+    expect(answer.get_by_role("listitem")).to_have_text(["glad0.75", "sad0.25"])
+    assert body_in(code(page).text_content()).keys() == {"text", "author"}
+
+    page.get_by_label("Values of author").fill('{"name": "Ada", age: 36}')
+    expect(send(page, "Error")).to_contain_text('input "author": this is not JSON')
+    page.get_by_label("Values of author").fill('{"name": "Ada", "age": 36}')
+    page.get_by_label("Values of text").fill("a\nb")
+    page.get_by_label("Value of tone").select_option(label="plain")
+    page.get_by_label("Value of loud").select_option(label="true")
+    page.get_by_label("Values of top_k").fill("5")
+    page.get_by_label("Values of tags").fill("x\ny")
+    page.get_by_role("checkbox", name="weight").check()
+    page.get_by_label("Values of weight").fill(".5")
+    seen = "'Ada', 'plain', 5, True, ['x', 'y'], 0.5]"
+    expect(send(page)).to_contain_text(f"['a\\nb', {seen}")
+    for language in ("curl", "Python"):
+        assert seen in run_code(page, language)
+    page.get_by_label("Values of spans").fill("[[], [4]]")
+    expect(code(page)).to_contain_text('input "spans": its lists are uneven')
+    button(page, "curl").click()
+    assert body_in(code(page).text_content())["spans"] == [[], [4]]
+
+
+def test_a_function_takes_and_gives_images(page, server, tmp_path):
+    (tmp_path / "wide.png").write_bytes(png(120, 40))
+    visit(page, server, "halve")
+    page.get_by_label("Files for photo").set_input_files(tmp_path / "wide.png")
+    page.get_by_label("Values of by").fill("4")
+    expect(send(page).get_by_role("img")).to_have_attribute("width", "30")
+    visit(page, server, "sides")
+    page.get_by_label("Files for photo").set_input_files(tmp_path / "wide.png")
+    expect(send(page).get_by_role("listitem")).to_have_text(["result 120", "result 40"])
+    assert '"output":120' in run_code(page, "curl", tmp_path)

@@ -16,7 +16,7 @@ from front.console.actions import (
     send,
     visit,
 )
-from front.console.models import HOSTILE, MARKUP, SOURCES, TASKS
+from front.console.models import ALL, HOSTILE, MARKUP, SOURCES
 from harness import serve, tensor, write_model
 from kserve_v2 import Model, Server, TensorSpec
 
@@ -24,7 +24,7 @@ from kserve_v2 import Model, Server, TensorSpec
 def test_the_overview_has_each_model_and_why_one_failed(page, server):
     page.goto(re.search(r"^  Console +(\S+)", server.log, re.M)[1])
     rows = region(page, "Models").locator("tbody tr")
-    expect(rows).to_have_count(len(SOURCES | TASKS))
+    expect(rows).to_have_count(len(ALL))
     expect(rows.filter(has_text="Unavailable")).to_contain_text(f"no weights {MARKUP}")
     rows.get_by_role("link", name="broken").press("Enter")
     expect(page.get_by_role("alert")).to_contain_text(f"no weights {MARKUP}")

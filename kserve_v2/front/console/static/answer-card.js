@@ -96,7 +96,7 @@ export function answerCard() {
       const call = readCall();
       const wire = wireOf(call);
       await Promise.all(filesOf(call).map(checkReadable));
-      const options = { method: "POST", signal, ...fetchOptions(wire) };
+      const options = { method: "POST", signal, ...(await fetchOptions(wire)) };
       const began = performance.now();
       const reply = await request(wire.path, options);
       const outputsOf = (text) => outputsIn(text, call, wire);

@@ -5,7 +5,7 @@ import { parse, stringify } from "./exact-json.js";
 import { filePicker, madeFile } from "./file-picker.js";
 import { plural, shapeText } from "./format.js";
 import { fromBase64 } from "./picture.js";
-import { shapeFor, sizeOf } from "./shapes.js";
+import { nested, nestingOf, shapeFor, sizeOf } from "./shapes.js";
 
 function shapeOf(nesting, spec, noun) {
   const shape = shapeFor(nesting, spec ?? nesting);
@@ -27,14 +27,14 @@ function readLines(text, spec) {
   return { data, shape, hint: `${facts} Each line is a ${rows ? "row" : "value"}.${blanks}` };
 }
 
-export function bytesEditor({ name, shape: spec, sample, is_file: isFile }, { keep, draft, takesFiles }) {
+export function bytesEditor({ name, shape: spec, sample, schema, is_file: isFile }, { keep, draft, takesFiles }) {
   const takesList = !spec || sizeOf(spec) !== 1 || spec.includes(-1);
   const texts = sample.data.length === 1 ? Array(Math.min(sizeOf(sample.shape), 32)).fill(sample.data[0]) : sample.data;
   const box = keep("values", valuesBox(name, texts.join("\n"), { class: "text" }));
   const [isWhole, wholeLabel] = checkbox("Send all the lines as one value", texts.length === 1 && texts[0].includes("\n"));
   keep("whole", isWhole);
   const first = sample.files.map((text, at) => madeFile(fromBase64(text), `sample-${name.replace(/\W/g, "")}${at || ""}`));
-  const picker = takesFiles && filePicker({ text: "Upload files", label: `Files for ${name}`, draft, first, multiple: takesList });
+  const picker = takesFiles && schema["x-kind"] !== "text" && filePicker({ text: "Upload files", label: `Files for ${name}`, draft, first, multiple: takesList });
   const needsFile = takesFiles && (isFile || first.length > 0);
   const drop = button("Drop a file here, or choose one", () => picker.open(), { class: "drop" });
 
@@ -46,6 +46,7 @@ export function bytesEditor({ name, shape: spec, sample, is_file: isFile }, { ke
     if (files.length) return { files, shape: shapeOf([files.length], spec, "file") };
     if (needsFile) throw new Error("choose a file");
     if (takesList && box.value.trim() && (wholeLabel.hidden || !isWhole.checked)) return readLines(box.value, spec);
+    if (takesList && schema["x-kind"] && !box.value.trim()) return { data: [], shape: spec.map(() => 0), hint: "The list is empty." };
     return { data: [box.value], shape: shapeOf([1], spec, "value") };
   }
 
@@ -63,12 +64,16 @@ export function readJson(text) {
 }
 
 /** As in the server, a list is the elements of an input that takes several. */
-export function jsonEditor({ name, shape: spec, sample }, { keep }) {
+export function jsonEditor({ name, shape: spec, sample, json }, { keep }) {
   const takesList = spec.join() !== "1";
-  const box = keep("values", valuesBox(name, takesList ? `[${sample.data.join(", ")}]` : sample.data[0], { class: "json" }));
+  const box = keep("values", valuesBox(name, takesList ? `[${sample.data.join(",\n ")}]` : sample.data[0]));
 
   function read() {
     const value = readJson(box.value);
+    if (!json) {
+      const [data, shape] = [[value].flat(Infinity), nestingOf(value)];
+      return { json: value, data, shape, isUneven: data.length !== sizeOf(shape) || stringify(nested(data, shape)) !== stringify(value) };
+    }
     const elements = takesList && Array.isArray(value) ? value : [value];
     return { json: value, data: elements.map((each) => stringify(each)), shape: [elements.length] };
   }

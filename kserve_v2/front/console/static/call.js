@@ -10,23 +10,41 @@ const valuesOf = (input) => (isFiller(input) ? Array(sizeOf(input.shape)).fill(i
 
 export const filesOf = ({ csv, inputs }) => (csv ? [csv] : inputs.flatMap((input) => input.files ?? []));
 
+const specOf = ({ model }, { name }) => model.inputs.find((spec) => spec.name === name);
+
 const undeclared = ({ model, parameters }) =>
   Object.keys(parameters).find((name) => !model.parameters.some((each) => each.name === name));
 
 /** Plain JSON is shorter, but it leaves the datatypes, the ranks and the parameters' types to the specs. */
 function needsTensors(call) {
   const { model, inputs } = call;
-  if (undeclared(call) || !model.inputs.length || model.reads_predictions) return true;
-  return inputs.some((input) => input.isOdd || !sizeOf(input.shape) || !model.inputs.some((spec) => spec.name === input.name));
+  if (undeclared(call) || !(model.inputs.length || model.is_function) || model.reads_predictions) return true;
+  return !model.is_function && inputs.some((input) => input.isOdd || !sizeOf(input.shape) || !specOf(call, input));
 }
 
-function plainValue({ model }, input) {
+export function plainValue(input, spec) {
   if ("json" in input) return input.json;
-  const isOneValue = model.inputs.find((spec) => spec.name === input.name)?.shape?.join() === "1";
-  return isOneValue ? input.data[0] : nested(valuesOf(input), input.shape);
+  return spec?.shape?.join() === "1" && spec.schema["x-kind"] !== "array" ? input.data[0] : nested(valuesOf(input), input.shape);
+}
+
+const plainBody = (call, inputs) => stringify(Object.fromEntries(inputs.map((input) => [input.name, plainValue(input, specOf(call, input))])));
+
+const asBase64 = (file) => new Promise((resolve, reject) => {
+  const reader = Object.assign(new FileReader(), { onload: () => resolve({ b64: reader.result.split(",").at(-1) }), onerror: () => reject(reader.error) });
+  reader.readAsDataURL(file);
+});
+
+/** A stream is asked for in JSON, so its files go as base64. */
+const withFilesInline = (inputs) =>
+  Promise.all(inputs.map(async (input) => (input.files ? { ...input, data: await Promise.all(input.files.map(asBase64)) } : input)));
+
+export function checkEven({ inputs }) {
+  const uneven = inputs.find((input) => input.isUneven);
+  if (uneven) throw new Error(`input ${JSON.stringify(uneven.name)}: its lists are uneven, so no tensor can hold them; use plain JSON`);
 }
 
 function tensorBody({ inputs, outputs, parameters }) {
+  checkEven({ inputs });
   return stringify({
     inputs: inputs.map((input) => ({ name: input.name, datatype: input.datatype, shape: input.shape, data: valuesOf(input) })),
     ...(outputs.length && { outputs: outputs.map((name) => ({ name })) }),
@@ -43,7 +61,7 @@ function queryOf({ outputs, parameters }) {
 
 /**
  * The request: a `path`, with a `csv` file, with form `fields`, or with `json`, a function that
- * gives the body. With `asTensors`, it is in the v2 protocol, unless it has files.
+ * gives the body or a promise of it. With `asTensors`, it is in the v2 protocol, unless it has files.
  */
 export function wireOf(call, asTensors = false) {
   const { model, inputs, csv } = call;
@@ -56,14 +74,15 @@ export function wireOf(call, asTensors = false) {
   if (undeclared(call)) throw new Error(`parameter ${JSON.stringify(undeclared(call))} cannot go with files, as the model does not declare it`);
   const path = (model.streaming ? `${v2}/generate_stream` : `predictions/${name}${version && `/${version}`}`) + queryOf(call);
   if (csv) return { path, csv };
-  if (!hasFiles) return { path, json: () => stringify(Object.fromEntries(inputs.map((input) => [input.name, plainValue(call, input)]))) };
+  if (!hasFiles) return { path, json: () => plainBody(call, inputs) };
+  if (model.streaming) return { path, json: async () => plainBody(call, await withFilesInline(inputs)) };
   const fields = inputs.flatMap((input) =>
-    (input.datatype === "BYTES" ? input.files ?? valuesOf(input) : [stringify(plainValue(call, input))]).map((value) => [input.name, value]));
+    (input.datatype === "BYTES" ? input.files ?? valuesOf(input) : [stringify(plainValue(input, specOf(call, input)))]).map((value) => [input.name, value]));
   return { path, fields };
 }
 
-export function fetchOptions({ csv, json, fields }) {
-  if (!fields) return { body: csv ?? json(), headers: { "Content-Type": csv ? "text/csv" : "application/json" } };
+export async function fetchOptions({ csv, json, fields }) {
+  if (!fields) return { body: csv ?? (await json()), headers: { "Content-Type": csv ? "text/csv" : "application/json" } };
   const body = new FormData();
   // A browser rewrites the line ends of a text field, but not those of a file.
   for (const [name, value] of fields) body.append(name, value instanceof File ? value : new Blob([value]));

@@ -52,7 +52,7 @@ export function chat(model, server, leaving) {
   async function listen(call, answer, signal) {
     const [wire, began, facts] = [wireOf(call), performance.now(), {}];
     const text = list.lastChild.firstChild;
-    for await (const event of events(await request(wire.path, { method: "POST", signal, ...fetchOptions(wire) }))) {
+    for await (const event of events(await request(wire.path, { method: "POST", signal, ...(await fetchOptions(wire)) }))) {
       const reply = Object.fromEntries(outputsIn(event, call, wire).map(({ name, value }) => [name, [value].flat(Infinity).join("")]));
       const wasAtEnd = list.scrollTop + list.clientHeight >= list.scrollHeight - 4;
       answer.content += reply.text_output ?? "";

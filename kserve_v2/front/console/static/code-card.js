@@ -16,7 +16,7 @@ export function codeCard(readCall, server) {
   function update() {
     const files = new Map();
     function attach(name, getText) {
-      files.set(name, () => new File([getText()], name));
+      files.set(name, async () => new File([await getText()], name));
       return name;
     }
 

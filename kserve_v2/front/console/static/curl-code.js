@@ -17,7 +17,7 @@ function formFlag([name, value], at, attach) {
 
 /** The body, if it is short enough to read. */
 export function inlineBody({ inputs }, json) {
-  const body = inputs.every((input) => sizeOf(input.shape) < LONGEST_INLINE) && json();
+  const body = inputs.every((input) => !input.files && sizeOf(input.shape) < LONGEST_INLINE) && json();
   return body.length <= LONGEST_INLINE && body;
 }
 

@@ -24,6 +24,7 @@ function readShape(text) {
 }
 
 function misfit(nesting, shape, spec) {
+  if (spec?.join() === "1") return `write one value, not ${count(sizeOf(nesting))}`;
   const width = spec?.at(-1) > 0 ? spec.at(-1) : shape.at(-1);
   if (nesting.length > 1 && shape.length < 2) return `row 1 has ${plural(nesting.at(-1), "value")}, but this input is one list`;
   if (nesting.length > 1 && nesting.at(-1) !== width) return `row 1 has ${plural(nesting.at(-1), "value")}, but a row takes ${count(width)}`;
@@ -31,7 +32,10 @@ function misfit(nesting, shape, spec) {
   return `shape ${shapeText(shape)} needs ${plural(sizeOf(shape), "value")}, got ${count(sizeOf(nesting))}`;
 }
 
-export function numberEditor({ name, datatype, shape: spec, sample }, { keep }) {
+export function numberEditor({ name, datatype, shape: declared, sample, schema, untyped }, { keep, isColumn }) {
+  const kind = schema["x-kind"];
+  const spec = kind && untyped && declared.join() === "-1" ? null : declared; // An array whose hint gives no shape.
+  const isPlain = kind ? kind !== "array" : isColumn || spec?.join() === "1"; // Its shape needs no thought.
   const shapeBox = keep("shape", html("input", { value: shapeText(sample.shape), "aria-label": `Shape of ${name}` }));
   const box = keep("values", valuesBox(name, firstText(sample), { wrap: sample.data.length > sample.shape.at(-1) && "off" }));
   const readValues = () => readNumbers(box.value, datatype, spec?.at(-1));
@@ -40,7 +44,7 @@ export function numberEditor({ name, datatype, shape: spec, sample }, { keep }) 
   box.addEventListener("input", () => {
     try {
       const { data, nesting } = readValues();
-      if (!data.length || (data.length === 1 && wasOneValue)) return; // It goes on filling the shape.
+      if (!isPlain && (!data.length || (data.length === 1 && wasOneValue))) return; // It goes on filling the shape.
       wasOneValue = data.length === 1;
       const current = readShape(shapeBox.value);
       const shape = spec ? shapeFor(nesting, spec, current) : nesting;
@@ -57,11 +61,11 @@ export function numberEditor({ name, datatype, shape: spec, sample }, { keep }) 
     const shape = readShape(shapeBox.value);
     if (!shape) throw new Error("write the shape as sizes, like [1, 4]");
     if (sizeOf(shape) > MOST_VALUES) throw new Error(`the console sends at most ${count(MOST_VALUES)} values`);
-    const hints = [headerLine && `Line ${headerLine} is taken as a header.`];
+    const hints = [headerLine && `Line ${headerLine} is taken as a header.`, /\n[^\S\n]*\n/.test(box.value.trim()) && "Empty lines are left out."];
     if (data.length === 1 && nesting.length === 1 && sizeOf(shape) > 1) hints.push(`One value fills all ${count(sizeOf(shape))} places.`);
     else if (!fills(nesting, shape)) throw new Error(misfit(nesting, shape, spec));
     return { shape, data, isOdd: Boolean(spec) && !fits(shape, spec), hint: hints.filter(Boolean).join(" ") };
   }
 
-  return { read, parts: box, extra: html("label", { class: "check shape muted" }, "shape", shapeBox) };
+  return { read, parts: box, extra: isPlain ? null : html("label", { class: "check shape muted" }, "shape", shapeBox) };
 }

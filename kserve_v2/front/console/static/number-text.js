@@ -91,6 +91,7 @@ function valueOf(cell, datatype) {
     if (FLAGS.has(text)) return FLAGS.get(text);
     throw fault(cell, `write true or false, not ${JSON.stringify(cell.text)}`);
   }
+  if (text === "true" || text === "false") return FLAGS.get(text); // A table's flags are declared as numbers.
   if (isFloat && FLOAT_WORDS.has(text)) return verbatim(FLOAT_WORDS.get(text));
   if (THOUSANDS.test(text)) throw fault(cell, `${text} may be ${text.replace(",", ".")} or ${text.replace(",", "")}; write one of those`);
   const [found, sign, whole, fraction, exponent = ""] = NUMBER.exec(text.replace(",", ".")) ?? [];

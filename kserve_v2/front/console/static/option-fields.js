@@ -1,15 +1,16 @@
 // The parts of the form that are not inputs: outputs, parameters and the sequence.
 
 import { readJson } from "./bytes-editors.js";
+import { choiceText, choicesOf } from "./choice-editor.js";
 import { checkbox, html, notify } from "./dom.js";
-import { isObject, parse, stringify } from "./exact-json.js";
+import { isObject, parse } from "./exact-json.js";
 import { readNumbers } from "./number-text.js";
 
 const section = (title, ...parts) => html("fieldset", { class: "field" }, html("legend", {}, title), parts);
 
 /** `read` gives no names if the default outputs are chosen. */
-export function outputFields({ outputs }, draft) {
-  if (outputs.length < 2) return { read: () => [] };
+export function outputFields({ outputs, is_function }, draft) {
+  if (outputs.length < 2 || is_function) return { read: () => [] };
   const boxes = outputs.map((spec) => checkbox(html("span", { class: "mono" }, spec.name), spec.default));
   boxes.forEach(([box], at) => draft.keep(`output ${outputs[at].name}`, box));
 
@@ -36,12 +37,12 @@ function parameterValue({ name, type }, text) {
 
 /** A field for each declared parameter. An empty one is not sent, so the model uses its default. */
 export function parameterFields({ parameters }, draft) {
-  const controls = parameters.map(({ name, type, ...schema }) => {
-    const preset = "default" in schema && (type === "string" ? schema.default : stringify(schema.default));
-    const options = [["", preset ? `default (${preset})` : "not set"], ["true", "true"], ["false", "false"]];
-    const control = type === "boolean"
-      ? html("select", {}, options.map(([value, text]) => html("option", { value }, text)))
-      : html("input", { placeholder: preset || type, spellcheck: "false" });
+  const controls = parameters.map(({ name, ...schema }) => {
+    const [preset, choices] = ["default" in schema && choiceText(schema.default), choicesOf(schema)];
+    const options = choices && choices.map((value) => html("option", { value: choiceText(value) }, choiceText(value)));
+    const control = choices
+      ? html("select", { title: schema.description }, html("option", { value: "" }, preset ? `default (${preset})` : "not set"), options)
+      : html("input", { title: schema.description, placeholder: preset || schema.type, spellcheck: "false" });
     return draft.keep(`parameter ${name}`, control);
   });
   const labels = parameters.map(({ name }, at) => html("label", { class: "mono" }, html("span", {}, name), controls[at]));

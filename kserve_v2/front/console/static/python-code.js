@@ -1,7 +1,7 @@
 // A call as a Python program: with tritonclient, where that can make it.
 
 import { ROOT } from "./api.js";
-import { isFiller, wireOf } from "./call.js";
+import { checkEven, isFiller, wireOf } from "./call.js";
 import { KEY_NOTE, LONGEST_INLINE, inlineBody } from "./curl-code.js";
 import { stringify } from "./exact-json.js";
 import { nested } from "./shapes.js";
@@ -42,6 +42,7 @@ function inferArguments({ model, outputs, parameters }) {
 }
 
 function preamble(call, server, attach, transport, address, secure) {
+  checkEven(call);
   const arrays = call.inputs.map((input, at) => arrayCode(input, at, attach));
   return [
     server.needs_key && KEY_NOTE,

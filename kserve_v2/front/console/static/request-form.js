@@ -35,6 +35,8 @@ function inputAdder(draft, add) {
 /** One matrix of numbers, or several columns. */
 function isTable({ inputs, takes_table }) {
   if (takes_table) return true;
+  if (inputs.some((spec) => spec.is_file)) return false;
+  if (inputs.length === 1 && inputs[0].schema["x-kind"] === "table") return true;
   if (inputs.length === 1) return inputs[0].datatype !== "BYTES" && inputs[0].shape.length === 2;
   return inputs.length > 1 && inputs.every(({ shape }) => shape[0] === -1 && shape.slice(1).every((size) => size === 1));
 }
@@ -69,18 +71,19 @@ function tableFile(list, draft, hasColumns) {
 }
 
 export function requestForm(model, draft) {
-  const takesFiles = !model.streaming && !model.sequences;
+  const takesFiles = !model.sequences && (!model.streaming || model.is_function);
   const fields = [];
-  const list = html("div", { class: "fields" });
+  const isColumn = model.takes_table && model.inputs.length > 1;
+  const list = html("div", { class: `fields${isColumn ? " compact" : ""}` });
   function add(spec) {
-    fields.push(inputField(spec, draft, takesFiles));
+    fields.push(inputField(spec, draft, { takesFiles, isColumn }));
     list.append(fields.at(-1).element);
   }
   // A model may have an example for inputs that it does not declare.
   const specOf = ({ name, datatype }) => model.inputs.find((spec) => spec.name === name) ?? { name, datatype, shape: null, optional: true };
   model.sample.forEach((sample) => add({ ...specOf(sample), sample }));
 
-  const table = takesFiles && isTable(model) ? tableFile(list, draft, model.inputs.length > 1) : null;
+  const table = takesFiles && !model.streaming && isTable(model) ? tableFile(list, draft, model.inputs.length > 1) : null;
   const sequence = model.sequences ? sequenceFields(draft) : null;
   const [outputs, declared, others] = [outputFields(model, draft), parameterFields(model, draft), otherParameters(draft)];
 
@@ -95,7 +98,7 @@ export function requestForm(model, draft) {
     return { model, inputs, csv, outputs: outputs.read(), parameters: { ...declared.read(), ...others.read(), ...sequence?.read() } };
   }
 
-  const adder = !model.inputs.length && inputAdder(draft, add);
+  const adder = !model.inputs.length && !model.is_function && inputAdder(draft, add);
   const parts = [list, table?.element, adder, sequence?.element, declared.element, outputs.element, others.element];
   return { parts, buttons: table?.buttons, read, advance: () => sequence?.advance() };
 }

@@ -22,9 +22,9 @@ export function copyButton(getText) {
   return element;
 }
 
-/** `getFile` gives a File. */
-export const downloadButton = (label, getFile) => button(label, () => {
-  const file = getFile();
+/** `getFile` gives a File, or a promise of one. */
+export const downloadButton = (label, getFile) => button(label, async () => {
+  const file = await getFile();
   // With no type, the browser would add ".txt" to some names.
   const link = html("a", { href: URL.createObjectURL(new Blob([file], { type: "application/octet-stream" })), download: file.name });
   link.click();
