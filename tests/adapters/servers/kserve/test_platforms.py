@@ -105,7 +105,8 @@ def test_a_v2_body_gets_a_v2_reply(endpoint):
     "body, kind, accept, status, said",
     [
         ("1,Oslo\n2\n", "text/csv", None, 400, 'line 2 has 1 values, but needs 2: "size", "city"'),
-        ("1,Oslo\nOslo,1\n", "text/csv", None, 400, "line 2"),
+        ("Oslo,1\n", "text/csv", None, 400, "size"),
+        ('1,Oslo\n"1,234",Oslo\n', "text/csv", None, 400, "line 2"),
         ('1,"Oslo\n', "text/csv", None, 400, "quotes"),
         ("\n", "text/csv", None, 400, "no rows"),
         ('[1, "Oslo"]\n[2,\n', "application/jsonlines", None, 400, "line 2"),
