@@ -38,6 +38,7 @@ _SERVE_FLAGS: dict[str, tuple[Any, str]] = {
     "exit_timeout_secs": (flags.seconds, "time that accepted requests get, after a signal"),
     "allow_client_shm": (flags.truth, "let clients pass tensors in system shared memory"),
     "response_cache_bytes": (flags.size_or_zero, "room for the models that cache answers"),
+    "debug": (flags.truth, "let breakpoint() stop in a model, with its timeouts off"),
     "grpc_stream_form": (
         flags.one_of(STREAM_FORMS),
         "ModelStreamInfer's replies: triton or mlserver",

@@ -22,6 +22,7 @@ from kserve_v2.observability import logs
 from kserve_v2.protocol.errors import LoadError, listed, quoted
 from kserve_v2.protocol.version import __version__
 from kserve_v2.system.limits import allow_many_files, keep_freed_memory
+from kserve_v2.system.terminal import terminal_restored
 
 PathLike = str | os.PathLike[str]
 
@@ -84,6 +85,8 @@ class Server:
         names = [] if found is None else service.control.plan_start(found)
         with suppress(asyncio.CancelledError):
             async with AsyncExitStack() as stack:
+                if self._options.debug:
+                    stack.enter_context(terminal_restored())
                 if self._finder:
                     stack.enter_context(self._finder.opened())
                 if service.tracing:

@@ -46,6 +46,7 @@ class Options:
     grpc_engine: Literal["auto", "fast", "aio"] = "auto"
     ui: bool = True
     access_log: bool = False
+    debug: bool = False
     grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
 
     # These have no flag. They are for commands that stand in for another server.

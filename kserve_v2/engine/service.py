@@ -73,7 +73,7 @@ class Service:
         if prefix := options.http_metrics_prefix:
             self.route_metrics = RouteMetrics(self.model_metrics, prefix, options.server_name)
         self.shared_memory = SharedMemory(options.allow_client_shm)
-        self.templates = Templates()
+        self.templates = Templates(options.debug)
         self.loader = Loader(self.catalog, self, options)
         self.control = Control(self.catalog, self.loader, finder, options)
         patterns = {"http": options.http_header_pattern, "grpc": options.grpc_header_pattern}

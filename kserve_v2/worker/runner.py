@@ -28,6 +28,7 @@ from kserve_v2.ipc.messages import (
 )
 from kserve_v2.observability import logs
 from kserve_v2.system.cpus import narrow_threads
+from kserve_v2.system.terminal import skip_breakpoints_with_no_input
 from kserve_v2.worker.call import Call, OpenRequest, WorkerState, failure_listeners
 from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.describe import describe, runs_on_a_loop
@@ -72,6 +73,7 @@ class Runner:
         self._channel.listen(self._on_control, server_gone)
         if not self._source.in_thread:
             self._client.serve_forks()
+            skip_breakpoints_with_no_input()
         try:
             if self._load():
                 self._serve()

@@ -6,10 +6,11 @@ import os
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from kserve_v2.api.settings import Settings
+from kserve_v2.api.settings import KEYS, Settings
 from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.supervision.channel import WorkerChannel
 from kserve_v2.engine.supervision.handle_calls import HandleCalls, ServiceCalls
@@ -40,6 +41,7 @@ log = logging.getLogger("kserve_v2")
 _CANCEL_GRACE = 2.0  # seconds for a cancelled call to end, before its worker is replaced
 _UNLOAD_GRACE = 10.0
 _PROBE_SECONDS = 5.0
+_NO_TIMEOUTS = {key: 0 for key in KEYS if key.endswith(("timeout_ms", "idle_ms"))}
 
 
 class Instance:
@@ -47,6 +49,8 @@ class Instance:
     owner: Owner
 
     def __init__(self, source: ModelSource, service: ServiceCalls) -> None:
+        if service.templates.debug:
+            source = replace(source, settings={**source.settings, **_NO_TIMEOUTS})
         self.busy = 0  # calls that have not returned
         self.has_answered = False
         self.index = source.instance_index

@@ -26,7 +26,9 @@ _IDLE_SECONDS = 300.0  # with no worker, until a template gives its memory back
 
 
 class Template:
-    def __init__(self, python: str, variables: Mapping[str, str], modules: Sequence[str]) -> None:
+    def __init__(
+        self, python: str, variables: Mapping[str, str], modules: Sequence[str], debug: bool
+    ) -> None:
         self._workers = 0
         self._idle: asyncio.TimerHandle | None = None
         self._requests, theirs = socket.socketpair()
@@ -35,7 +37,7 @@ class Template:
             passed = [their_lifeline.fileno(), theirs.fileno()]
             self.process = subprocess.Popen(
                 [python, "-P", "-u", "-m", "kserve_v2.worker", *map(str, passed), *modules],
-                stdin=subprocess.DEVNULL,
+                stdin=None if debug else subprocess.DEVNULL,  # for pdb, in any of its workers
                 pass_fds=passed,
                 env=variables,
                 start_new_session=True,  # Ctrl-C is for the server, which stops workers last.
@@ -74,7 +76,8 @@ class Template:
 class Templates:
     """Workers share a template when a fresh interpreter would have started alike for each."""
 
-    def __init__(self) -> None:
+    def __init__(self, debug: bool = False) -> None:
+        self.debug = debug
         self._templates: dict[Hashable, Template] = {}
 
     @property
@@ -90,7 +93,7 @@ class Templates:
         key = (frozenset(variables.items()), modules, installed, Path().stat().st_ino)
         self._templates = {k: each for k, each in self._templates.items() if each.is_running}
         if key not in self._templates:
-            self._templates[key] = Template(sys.executable, variables, modules)
+            self._templates[key] = Template(sys.executable, variables, modules, self.debug)
         return self._templates[key]
 
     def stop(self) -> None:
