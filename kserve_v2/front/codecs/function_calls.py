@@ -26,7 +26,6 @@ from kserve_v2.protocol.tensors import bad_input
 
 Headers = Mapping[bytes, bytes]
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1024}[\[{]")
-_FILES = ("file", "image")
 
 
 def from_any_body(body: bytes, headers: Headers, target: Target) -> tuple[InferRequest, list[int]]:
@@ -34,7 +33,7 @@ def from_any_body(body: bytes, headers: Headers, target: Target) -> tuple[InferR
     content_type, signature = headers.get(b"content-type", b"").decode("latin-1"), target.signature
     kind, only = media_type(content_type)[0], _only_input(signature)
     is_json, takes = kind.endswith(("/json", "+json")), _kind(only)
-    if kind in VAGUE_TYPES and takes not in _FILES and (kind, takes) != ("text/plain", "text"):
+    if kind in VAGUE_TYPES and takes != "file" and (kind, takes) != ("text/plain", "text"):
         is_number = only and only.shape == (1,) and only.datatype is not Datatype.BYTES
         is_json = bool(_JSON_START.match(body) or (is_number and b"=" not in body))
         content_type = "text/csv" if takes == "table" else content_type
@@ -132,7 +131,7 @@ def _by_name(value: Any, signature: Signature) -> dict[str, Any]:
 
 def _tensor(spec: TensorSpec, value: Any, target: Target) -> Array:
     kind = _kind(spec)
-    if value is not None and (kind == "array" or kind in _FILES):
+    if value is not None and kind in ("array", "file", "image"):
         return from_columns({spec.name: value}, target.signature, loosely=True)[spec.name]
     if spec.shape[0] == -1 and kind != "table" and type(value) not in (list, type(None)):
         value = [value]  # One row needs no list around it.

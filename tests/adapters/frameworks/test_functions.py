@@ -84,6 +84,16 @@ def totals(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"name": rows["name"], "total": rows["price"] * 2})
 
 
+def by_day(rows: pd.DataFrame) -> dict:
+    rows["day"] = pd.to_datetime(rows["day"])
+    days = rows.groupby("day")
+    return {"sums": days.sum(), "sizes": days.size(), "days": rows["day"]}
+
+
+def widths(photos: list[Image.Image]) -> list[int]:
+    return [each.width for each in photos]
+
+
 async def tenant(data: bytes, request: Request) -> str:
     return f"{request.headers['x-tenant']} {data.hex()}"
 
@@ -117,8 +127,23 @@ async def weigh(rows: pd.DataFrame, by: list[float]) -> np.ndarray:
     return rows["x"].to_numpy() * by
 
 
+DAY = "2026-01-02T00:00:00"
 REPEAT = Repeat()
-FUNCTIONS = words, echo, bill, first, logs, shrink, totals, tenant, count, spell, weigh
+FUNCTIONS = (
+    words,
+    echo,
+    bill,
+    first,
+    logs,
+    shrink,
+    totals,
+    by_day,
+    widths,
+    tenant,
+    count,
+    spell,
+    weigh,
+)
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +176,11 @@ def texts(*values):
         ("first", {"line": {"price": 2}}, 2),
         ("logs", [[0, 8], [-1, 2]], [["-Infinity", 3], [None, 1]]),
         ("logs", {"x": [2, 4]}, [[1, 2]]),
+        (
+            "by_day",
+            [{"day": "2026-01-02", "x": 1}, {"day": "2026-01-02", "x": 2}, {"x": 4}],
+            {"sums": [{"day": DAY, "x": 3}], "sizes": {DAY: 2}, "days": [DAY, DAY, None]},
+        ),
         ("repeat", ["a", "b"], ["aa", "bb"]),
         ("repeat", [], []),
         ("repeat", {"texts": ["a"], "times": 3}, ["aaa"]),
@@ -290,6 +320,20 @@ def test_a_photo_arrives_upright_however_it_is_sent(server):
         assert Image.open(io.BytesIO(base64.b64decode(reply["b64"]))).size == (1, 2)
 
 
+def test_small_files_of_huge_images_are_refused(server, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+
+    def send(width, count):
+        Image.new("1", (width, 10)).save(file := io.BytesIO(), "PNG")
+        return call(server, "widths", [{"b64": base64.b64encode(file.getvalue()).decode()}] * count)
+
+    assert send(10, 6).json == [10] * 6
+    assert "more than 600 pixels" in send(10, 7).error
+    with pytest.warns(Image.DecompressionBombWarning):
+        assert "more than 100 pixels" in send(11, 1).error
+    assert "too many pixels" in send(30, 1).error
+
+
 def test_bytes_and_the_request_reach_an_async_function(server):
     assert call(server, "tenant", b"{\xff", **{"X-Tenant": "acme"}).json == "acme 7bff"
 
@@ -366,7 +410,7 @@ def no_rows(text: str): ...
     [
         (module_hint, "PIL.Image is a module"),
         (path_hint, "use bytes"),
-        (unknown_hint, "can hold a Event"),
+        (unknown_hint, "cannot hold the type Event"),
         (nested_hint, "a parameter of its own"),
         (any_number, "only named parameters"),
         (no_rows, "takes a list"),

@@ -3,7 +3,6 @@
 In a BYTES tensor, an element that is not `bytes` is a value of a JSON body, as it was sent.
 """
 
-import io
 import json
 import mimetypes
 import tempfile
@@ -17,6 +16,7 @@ from pydantic_core import ValidationError
 
 from kserve_v2 import Datatype
 from kserve_v2_adapters.common.hints.fields import NUMBERS, Field
+from kserve_v2_adapters.common.hints.images import read_images
 from kserve_v2_adapters.common.tensors import (
     Array,
     Tensors,
@@ -74,7 +74,12 @@ def _value(field: Field, array: Array, temp_dir: TempDir) -> Any:
         if field.kind not in NUMBERS and array.size:
             raise bad_input(field.name, f"the model takes BYTES, got {Datatype.of(array.dtype)}")
     elif field.kind in ("bytes", "file", "image"):
-        array = _each(array, lambda data: _binary(field, data, temp_dir))
+        if any(type(each) is not bytes for each in array.flat):
+            raise bad_input(field.name, 'the model takes a file; upload it, or send {"b64": "..."}')
+        if field.kind == "image":
+            array = read_images(field, array)
+        elif field.kind == "file":
+            array = _each(array, lambda data: _saved(field, data, temp_dir))
     else:
         array = _decoded(field, array)
     if field.depth:
@@ -109,33 +114,11 @@ def _json(field: Field, text: str) -> Any:
     return value
 
 
-def _binary(field: Field, data: bytes, temp_dir: TempDir) -> Any:
-    if type(data) is not bytes:
-        raise bad_input(field.name, 'the model takes a file; upload it, or send {"b64": "..."}')
-    if field.kind == "image":
-        return _image(field, data)
-    if field.kind == "bytes":
-        return data
+def _saved(field: Field, data: bytes, temp_dir: TempDir) -> Path:
     ending = mimetypes.guess_extension(field.schema.get("content_type", ""))
     with tempfile.NamedTemporaryFile(suffix=ending, dir=temp_dir(), delete=False) as file:
         file.write(data)
     return Path(file.name)
-
-
-def _image(field: Field, data: bytes) -> Any:
-    from PIL import Image, ImageOps
-
-    fault = "it is not a readable image; send a whole file, such as a PNG or JPEG"
-    with suppress(Exception):  # Each of Pillow's decoders fails in its own way.
-        image = Image.open(io.BytesIO(data))
-        if (most := Image.MAX_IMAGE_PIXELS) and image.width * image.height > most:
-            fault = f"the image has more than {most} pixels; send a smaller one"
-        elif image.format != "EPS":  # That is a program, which Pillow would run.
-            image.load()
-            if field.schema.get("upright"):
-                ImageOps.exif_transpose(image, in_place=True)
-            return image
-    raise bad_input(field.name, fault)
 
 
 def _tensor(field: Field, array: Array) -> Any:
@@ -207,9 +190,12 @@ def _frame(field: Field, data: Any) -> Any:
     if isinstance(first, dict) and (missing := [c for c in columns or () if c not in first]):
         raise bad_input(field.name, f"the table lacks the columns {listed(missing)}")
     try:
-        return pandas.DataFrame(data, columns=columns)
+        frame = pandas.DataFrame(data, columns=columns)
     except (ValueError, TypeError, AttributeError) as error:
         raise bad_input(field.name, f"it is not a table: {summary(error)}") from None
+    if isinstance(data, dict) and all(type(key) is str and key.isdecimal() for key in frame.index):
+        frame.index = list(map(int, frame.index))  # JSON made text of the row numbers.
+    return frame
 
 
 def _without_wrapping(field: Field, data: Any) -> Any:

@@ -62,6 +62,16 @@ def is_table(value: Any) -> bool:
     return hasattr(value, "iloc") and hasattr(value, "columns")
 
 
+def with_index(table: Any) -> Any:
+    """An index that says something, as after `groupby`, becomes the first columns."""
+    is_new = _has_labels(table) and table.columns.intersection(table.index.names).empty
+    return table.reset_index() if is_new else table
+
+
+def _has_labels(table: Any) -> bool:
+    return any(table.index.names) or (len(table) > 0 and table.index.dtype.kind not in "iu")
+
+
 def to_tensor(field: Field, value: Any) -> Array:
     if is_table(value):
         return _objects([json_text(row) for row in value.to_dict("records")])
@@ -165,7 +175,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(each) for each in value]
     if is_table(value):
-        return _plain(value.to_dict("records"))
+        return _plain(with_index(value).to_dict("records"))
+    if hasattr(value, "iloc"):
+        return _plain(value.to_dict() if _has_labels(value) else value.tolist())
+    if hasattr(value, "isoformat"):
+        return value.isoformat() if value == value else None
     if isinstance(array := _numpy(value), np.ndarray | np.generic):
         is_plain = array.dtype in _PLAIN_DTYPES and not np.isinf(array).any()
         if not is_plain:
@@ -179,8 +193,14 @@ def _plain(value: Any) -> Any:
         return _plain(value.model_dump())
     if dataclasses.is_dataclass(value):
         return {each.name: _plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
-    return None if type(value).__name__ in ("NAType", "NaTType") else to_jsonable_python(value)
+    return None if type(value).__name__ == "NAType" else to_jsonable_python(value)
 
 
 def _key(key: Any) -> Any:
-    return key.item() if isinstance(key, np.generic) else key
+    return (
+        str(key)
+        if type(key) is tuple
+        else key.item()
+        if isinstance(key, np.generic)
+        else _plain(key)
+    )

@@ -22,7 +22,7 @@ from kserve_v2.plugins import AS_JSON
 from kserve_v2_adapters.common.hints import batches
 from kserve_v2_adapters.common.hints.arguments import read_values
 from kserve_v2_adapters.common.hints.fields import NUMBERS, Field
-from kserve_v2_adapters.common.hints.results import chosen, is_table, json_text
+from kserve_v2_adapters.common.hints.results import chosen, is_table, json_text, with_index
 from kserve_v2_adapters.common.tensors import Tensors, bad_input, listed, quoted
 from kserve_v2_adapters.frameworks.python.hints import Hints
 
@@ -110,6 +110,7 @@ class Function(Model):
 
     def _reply(self, request: Request, returned: Any) -> Tensors:
         result, wanted = self._hints.result(returned), request.outputs
+        result = with_index(result) if is_table(result) else result
         reply = {} if wanted == (AS_JSON,) else self._hints.results.tensors(result)
         if AS_JSON in wanted:
             rows = result.to_dict("records") if self._is_batched and is_table(result) else result

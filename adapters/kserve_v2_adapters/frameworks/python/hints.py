@@ -76,7 +76,9 @@ class _Generator(GenerateJsonSchema):
         for kind in schema["cls"].__mro__:
             if found := _CLASSES.get((kind.__module__.partition(".")[0], kind.__name__)):
                 return dict(found)
-        raise TypeError(f"no request or reply can hold a {schema['cls'].__name__}")
+        if schema["cls"].__name__ == "Series" and self.mode == "serialization":
+            return dict(_CLASSES["numpy", "ndarray"])
+        raise TypeError(f"a request or a reply cannot hold the type {schema['cls'].__name__}")
 
     def sort(self, value: Any, parent_key: str | None = None) -> Any:
         return value
