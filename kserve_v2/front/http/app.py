@@ -1,6 +1,7 @@
 """The REST routes that call no model, and the OpenAPI document of all."""
 
 import asyncio
+import time
 from functools import cache
 from typing import Any
 
@@ -16,10 +17,11 @@ from kserve_v2.front.http.inference_routes import ROUTES
 from kserve_v2.front.http.model_routes import ModelRoutes
 from kserve_v2.front.http.option_schemas import with_call_options
 from kserve_v2.front.http.replies import error_reply
-from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, readiness
+from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, readiness, route_path
 from kserve_v2.observability.metrics_page import CONTENT_TYPE, metrics_page
 from kserve_v2.protocol.endpoint import Endpoint
 from kserve_v2.protocol.errors import NotFound, ServingError, quoted
+from kserve_v2.protocol.tasks import task_of
 
 _V1_MODEL = "/v1/models/{name}"
 
@@ -68,10 +70,21 @@ def _add_models(routes: Routes, service: Service) -> None:
     async def server_metadata(request: Request) -> Response:
         return json_reply(service.server_metadata())
 
-    @routes.add("GET", "/v1/models", "ModelList", name="list_models_v1")
     @routes.add("GET", "/v2/models", "ModelList")
     async def list_models(request: Request) -> Response:
         return json_reply({"models": service.catalog.names()})
+
+    started = int(time.time())
+
+    def as_openai(name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": started, "owned_by": "kserve-v2"}
+
+    @routes.add("GET", "/v1/models", "ModelListV1")
+    @routes.add("GET", "/openai/v1/models", "ModelListV1")
+    async def list_models_v1(request: Request) -> Response:
+        """In KServe's form and in OpenAI's, which share no key."""
+        names = service.catalog.names()
+        return json_reply({"models": names, "object": "list", "data": list(map(as_openai, names))})
 
     extension_routes.add_model_routes(routes, service)
 
@@ -79,8 +92,9 @@ def _add_models(routes: Routes, service: Service) -> None:
     async def model_metadata(request: Request) -> Response:
         return json_reply(service.model_metadata(*model_of(request)))
 
-    @routes.add("GET", _V1_MODEL, "ModelReady")
-    @routes.add("GET", _V1_MODEL + "/versions/{version}", "ModelReady")
+    @routes.add("GET", "/openai" + _V1_MODEL, "ModelReadyV1")
+    @routes.add("GET", _V1_MODEL, "ModelReadyV1")
+    @routes.add("GET", _V1_MODEL + "/versions/{version}", "ModelReadyV1")
     async def model_ready_v1(request: Request) -> Response:
         """200 if the model can serve, and 503 if not."""
         name, version = model_of(request)
@@ -90,6 +104,8 @@ def _add_models(routes: Routes, service: Service) -> None:
             fine = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
             named = [version] if version else reversed(versions)
             more["model_version_status"] = [{"version": each, **fine} for each in named]
+        if any(task_of(each.signature) for each in versions.values()):
+            more |= as_openai(name)
         return readiness(ready, f"model {quoted(name)}", name=name, **more)
 
     @routes.add("GET", MODEL + "/ready", "ModelReady")
@@ -194,6 +210,7 @@ async def _on_error(request: Request, error: Exception) -> Response:
         error = ServingError(f"{route}: {error.detail}", error.status_code)
     elif not isinstance(error, ServingError):  # The site logs it.
         error = ServingError("internal error; the server's log has the details")
-    status, lines, body = error_reply(error, request.scope["headers"])
+    as_openai = route_path(request.scope).startswith("/openai/")
+    status, lines, body = error_reply(error, request.scope["headers"], "", as_openai)
     more |= dict(line.split(": ", 1) for line in lines.decode().splitlines())
     return Response(body, status, more)

@@ -1,17 +1,18 @@
 """One HTTP request on any route, from the first byte of its body to its reply."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
 from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.uploads import Upload
-from kserve_v2.front.codecs.codec import QUERY, Body, Encode
+from kserve_v2.front.codecs.codec import QUERY, Addressed, Body, Encode, Read
 from kserve_v2.front.http.decode_pool import decode_in_pool
 from kserve_v2.front.http.inference_routes import PREDICTIONS, UNREAD, InferenceRoute
+from kserve_v2.front.http.model_routes import ModelRoutes
 from kserve_v2.front.http.replies import (
     EVENTS,
     broken_off,
@@ -33,6 +34,7 @@ from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Raw
 from kserve_v2.protocol.target import Target
 from kserve_v2.protocol.tensors import bytes_held
 
+T = TypeVar("T")
 _TIMING = b"%bserver-timing: queue;dur=%.3f, compute;dur=%.3f\r\n"
 
 
@@ -124,14 +126,16 @@ class HttpCall:
         if route is None:
             return self._run(self._ask_app())
         try:
+            if route.read:
+                return self._find_model(route.read)
             if route is PREDICTIONS and self._model().description.reads_predictions:
                 route = UNREAD
             self._route = route
             self.can_stream = route.can_stream
             if len(self._body) > route.inline_bytes or b"content-encoding" in self.header:
                 return self._run(self._decode_in_pool(self._model().target))
-        except ServingError as error:
-            return self.on_error(error)
+        except Exception as error:
+            return self.on_error(as_serving_error(error))
         return self._infer()
 
     def cancel(self) -> None:
@@ -170,9 +174,14 @@ class HttpCall:
                 return self._send_event(response)
             if self._route is UNREAD and (self._piecewise or not response.final):
                 return self._send_piece(response)
+            if self._route.read:
+                return self._gather(response)
             if (only := self._only(response)) is None:
                 return None
             response = only
+        return self._send_whole(response)
+
+    def _send_whole(self, response: InferResponse) -> None:
         status, lines, body = self._encode(response)
         lines = _with_timing(lines, response)
         accepted = self.header.get(b"accept-encoding")
@@ -185,8 +194,9 @@ class HttpCall:
     def on_error(self, error: ServingError) -> None:
         if self.is_over:
             return
-        status, lines, body = error_reply(error, self._headers, self._id)
-        if self._handle and self._route.as_events:
+        as_openai = bool(self._place.route and self._place.route.read)
+        status, lines, body = error_reply(error, self._headers, self._id, as_openai)
+        if self._handle and self._route.as_events and (self._piecewise or not as_openai):
             status = 400 if status == 500 and self._dialect.failed_stream_is_400 else status
             self._end()
             self._events(status, EVENTS).add(event_of(body), 0, None)
@@ -199,6 +209,38 @@ class HttpCall:
     def _model(self) -> ServedModel:
         return self._site.service.catalog.find(self._place.name, self._place.version)
 
+    def _find_model(self, read: Read) -> None:
+        """A model that has this path as a route of its own keeps it. Else the body names one."""
+        if model := ModelRoutes(self._site.service).owner(self.method.decode(), self._place.path):
+            self._place = replace(self._place, route=UNREAD, name=model.name, version=model.version)
+            self.start()
+        elif len(self._body) > InferenceRoute.inline_bytes or b"content-encoding" in self.header:
+            self._run(self._read_in_pool(read))
+        else:
+            self._infer_addressed(read(self._body, self.header))
+
+    async def _read_in_pool(self, read: Read) -> None:
+        try:  # The body is kept, as the queue weighs a request by its inflated size.
+            addressed, self._body = await self._in_pool(
+                lambda body: (read(body, self.header), body)
+            )
+        except Exception as error:
+            self.on_error(as_serving_error(error))
+        else:
+            self._task = None
+            self._infer_addressed(addressed)
+
+    def _infer_addressed(self, addressed: Addressed) -> None:
+        route = self._place.route
+        assert route is not None
+        self._place, self.can_stream = replace(self._place, name=addressed.model), True
+        self._route = replace(
+            route,
+            decode=lambda body, headers, target: addressed.decode(target),
+            as_events=addressed.as_events,
+        )
+        self._infer()
+
     def _infer(self) -> None:
         try:
             self._handle = self._site.service.infer(self._place.name, self._place.version, self)
@@ -210,17 +252,17 @@ class HttpCall:
     async def _decode_in_pool(self, target: Target) -> None:
         """Whatever goes wrong here is raised again inside the service, which counts it."""
         decode = partial(_decode_with_size, self._route, self.header, target)
-        coding, limit = (
-            self.header.get(b"content-encoding", b""),
-            self._site.service.max_request_bytes,
-        )
-        decoding, self._body = decode_in_pool(decode, self._body, coding, limit), b""
         try:
-            self._decoded = await decoding
+            self._decoded = await self._in_pool(decode)
         except Exception as error:
             self._decoded = as_serving_error(error).copy()  # Its traceback holds the body.
         self._task = None
         self._infer()
+
+    def _in_pool(self, decode: Callable[[bytes], T]) -> Awaitable[T]:
+        body, self._body = self._body, b""
+        coding = self.header.get(b"content-encoding", b"")
+        return decode_in_pool(decode, body, coding, self._site.service.max_request_bytes)
 
     async def _ask_app(self) -> None:
         scope: dict[str, Any] = {
@@ -267,10 +309,21 @@ class HttpCall:
             "use generate_stream"
         )
 
+    def _gather(self, response: InferResponse) -> None:
+        assert self._handle is not None
+        if response.final:
+            return self._send_whole(response)
+        self._encode(response)
+        return self._handle.acknowledge()
+
     def _send_event(self, response: InferResponse) -> None:
         assert self._handle is not None
         outputs, then = response.outputs, None if response.final else self._handle.acknowledge
-        event = () if outputs is None else event_of(self._encode(response)[2])
+        event: Iterable[bytes | memoryview] = ()
+        if self._route.read:
+            event = pieces_of(self._encode(response)[2])
+        elif outputs is not None:
+            event = event_of(self._encode(response)[2])
         if response.final:
             self._end()
         reply = self._events(200, _with_timing(EVENTS, response))

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 from kserve_v2.front.codecs.call_options import with_options
-from kserve_v2.front.codecs.codec import Decode
+from kserve_v2.front.codecs.codec import Decode, Read
 from kserve_v2.front.codecs.generate import decode_generate
+from kserve_v2.front.codecs.openai.completions import read_chat, read_completion
+from kserve_v2.front.codecs.openai.embeddings import read_embeddings
+from kserve_v2.front.codecs.openai.rerank import read_rerank
+from kserve_v2.front.codecs.openai.transcriptions import read_transcription
 from kserve_v2.front.codecs.predictions import decode_prediction
 from kserve_v2.front.codecs.unread import pass_unread
 from kserve_v2.front.codecs.v1 import decode_invocation, decode_v1
@@ -21,6 +25,7 @@ class InferenceRoute:
     can_stream: bool = False  # whether it takes models that stream
     as_events: bool = False  # whether it sends each reply as an event, or takes exactly one
     inline_bytes: int = 8 << 10  # A larger body is decoded off the event loop.
+    read: Read | None = None  # in place of `decode`, on OpenAI's routes, whose bodies name a model
     # For OpenAPI, as in `routing.Operation`:
     body: str = ""
     reply: str = "events"
@@ -29,6 +34,15 @@ class InferenceRoute:
 
 def _v2(ending: str) -> tuple[str, ...]:
     return "/v2/models/{name}" + ending, "/v2/models/{name}/versions/{version}" + ending
+
+
+def _openai(ending: str, read: Read, body: str, *more_paths: str) -> InferenceRoute:
+    """KServe has these under /openai."""
+    paths = f"/v1/{ending}", f"/openai/v1/{ending}", *more_paths
+    name = ending.replace("/", "_")
+    return InferenceRoute(
+        name, paths, pass_unread, can_stream=True, read=read, body=body, reply="OpenAIReply"
+    )
 
 
 PREDICTIONS = InferenceRoute(
@@ -87,4 +101,9 @@ ROUTES = (
         description="For a model that has the output `contributions`.",
     ),
     PREDICTIONS,
+    _openai("embeddings", read_embeddings, "EmbeddingsRequest"),
+    _openai("rerank", read_rerank, "RerankRequest", "/v2/rerank"),
+    _openai("chat/completions", read_chat, "ChatRequest"),
+    _openai("completions", read_completion, "CompletionRequest"),
+    _openai("audio/transcriptions", read_transcription, ""),
 )

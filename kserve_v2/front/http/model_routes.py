@@ -23,7 +23,7 @@ class ModelRoutes:
         self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        allowed, catalog = self._declared(scope), self._service.catalog
+        allowed, catalog = self._declared(route_path(scope)), self._service.catalog
         if not allowed and route_path(scope) == "/invocations" and len(catalog.serving) == 1:
             # As under `mlflow models serve`, the only model needs no name.
             allowed["POST"], scope["inference_route"] = list(catalog), INVOCATIONS
@@ -38,9 +38,14 @@ class ModelRoutes:
         models = [each for each in self._service.catalog if route in each.description.http_routes]
         return _hand_to_one(models, scope) if models else None
 
-    def _declared(self, scope: Scope) -> dict[str, list[ServedModel]]:
+    def owner(self, method: str, path: str) -> ServedModel | None:
+        """The model that answers this call itself, if there is one."""
+        models = self._declared(path).get(method)
+        return _one_of(models, path) if models else None
+
+    def _declared(self, path: str) -> dict[str, list[ServedModel]]:
         """The models that have this path, by method."""
-        path, declared = route_path(scope), defaultdict(list)
+        declared = defaultdict(list)
         for model in self._service.catalog:
             for method, template in model.description.http_routes:
                 if _pattern(template).fullmatch(path):
@@ -49,15 +54,20 @@ class ModelRoutes:
 
 
 def _hand_to_one(models: list[ServedModel], scope: Scope) -> Response:
+    # The connection calls it, in place of sending this reply.
+    scope["model"] = _one_of(models, scope["path"])
+    return Response()
+
+
+def _one_of(models: list[ServedModel], path: str) -> ServedModel:
     """Of a model's versions, the highest comes last, and wins."""
     names = list(dict.fromkeys(model.name for model in models))
     if len(names) > 1 and any(model.target.dialect.exclusive_routes for model in models):
         raise NotFound(
-            f"{quoted(scope['path'])} is a route of each of {listed(names)}; "
+            f"{quoted(path)} is a route of each of {listed(names)}; "
             "serve one of them alone, or call /predictions/<model>"
         )
-    scope["model"] = models[-1]  # The connection calls it, in place of sending this reply.
-    return Response()
+    return models[-1]
 
 
 @lru_cache(1024)

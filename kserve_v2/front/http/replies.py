@@ -9,6 +9,7 @@ import orjson
 
 from kserve_v2.front.codecs.codec import JSON, Body
 from kserve_v2.front.codecs.compression import choose_coding, compress
+from kserve_v2.front.codecs.openai.fields import write_error
 from kserve_v2.observability.failures import report_failure
 from kserve_v2.protocol.errors import ServingError
 from kserve_v2.protocol.messages import RawHeaders
@@ -34,12 +35,16 @@ FIRST_LINES = _FirstLines()
 
 
 def error_reply(
-    error: ServingError, headers: RawHeaders, own_id: str = ""
+    error: ServingError, headers: RawHeaders, own_id: str = "", as_openai: bool = False
 ) -> tuple[int, bytes, bytes]:
     """It also logs the failure."""
     id, message = report_failure(error, headers, own_id)
     lines = b"%b%bx-request-id: %b\r\n" % (JSON, _ADVICE.get(error.status, b""), id.encode())
-    return error.status, lines, orjson.dumps({"error": message})
+    return (
+        error.status,
+        lines,
+        write_error(error, message) if as_openai else orjson.dumps({"error": message}),
+    )
 
 
 def compressed(lines: bytes, body: Body, accept_encoding: bytes) -> tuple[bytes, Body]:

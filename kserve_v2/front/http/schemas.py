@@ -10,7 +10,7 @@ Parameters = dict[str, str | bool | int | float | None]
 
 
 class Error(BaseModel):
-    error: str
+    error: str | dict[str, Any] = Field(description="An object on OpenAI's routes, and else text.")
 
 
 class Live(BaseModel):
@@ -23,6 +23,10 @@ class Ready(BaseModel):
 
 class ModelReady(Ready):
     name: str
+
+
+class ModelReadyV1(ModelReady, extra="allow"):
+    """A model that has a task also has the keys of an item in OpenAI's list."""
 
 
 class ServerMetadata(BaseModel):
@@ -56,6 +60,11 @@ class ModelMetadata(BaseModel):
 
 class ModelList(BaseModel):
     models: list[str]
+
+
+class ModelListV1(ModelList):
+    object: Literal["list"]
+    data: list[dict[str, Any]] = Field(description="Each model, as OpenAI lists it.")
 
 
 class IndexRequest(BaseModel):
@@ -187,3 +196,36 @@ class Explanations(Predictions):
 
 class Outputs(BaseModel, extra="allow"):
     """A key for each output."""
+
+
+class OpenAIRequest(BaseModel, extra="allow"):
+    """Any other key is one of the model's parameters."""
+
+    model: str
+
+
+class EmbeddingsRequest(OpenAIRequest):
+    input: str | list[str]
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: int | None = None
+
+
+class RerankRequest(OpenAIRequest):
+    query: str
+    documents: list[str | dict[str, Any]]
+    top_n: int | None = None
+    return_documents: bool | None = None
+
+
+class ChatRequest(OpenAIRequest):
+    messages: list[dict[str, Any]]
+    stream: bool | None = None
+
+
+class CompletionRequest(OpenAIRequest):
+    prompt: str | list[str]
+    stream: bool | None = None
+
+
+class OpenAIReply(BaseModel, extra="allow"):
+    """As OpenAI answers this route, or as Cohere answers rerank."""

@@ -147,9 +147,10 @@ def test_the_openapi_document_describes_routes_that_answer(server):
             names.append(operation["operationId"])
             declared = [each["name"] for each in operation["parameters"] if each["in"] == "path"]
             assert declared == re.findall(r"{(\w+)}", path)
-            if re.search(
-                "load$|_stream$|predict|explain|scorer|/region/", path
-            ):  # These need more than an empty body.
+            # These need more than an empty body.
+            if re.search("load$|_stream$|predict|explain|scorer|/region/", path):
+                continue
+            if "OpenAIReply" in str(operation):
                 continue
             url = path.format(name="versioned", version="1")
             reply = server.request(method.upper(), url, {"inputs": []} if "infer" in path else {})

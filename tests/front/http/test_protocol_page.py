@@ -57,7 +57,8 @@ def test_the_calls(server):
     assert {route for route, _, _ in table("Calls") if route} == {
         f"{method.upper()} {re.sub('/v2/models/{name}(/versions/{version})?', 'M', path)}"
         for own, operations in server.get("/openapi.json").json["paths"].items()
-        for path in [own.replace("scorer", "{name}")]  # It has paths that list its parameters.
+        # The scorer has paths that list its parameters.
+        for path in [own.replace("scorer", "{name}").removeprefix("/openai")]
         for method in operations
     }
     methods = create_methods(Service(Options()))

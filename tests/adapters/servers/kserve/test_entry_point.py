@@ -50,7 +50,7 @@ def test_one_model_takes_the_services_name_and_a_repository_keeps_its_own(
 ):
     fill(models := image.folder())
     with image.start(render(service("kserve-v2", format)), models) as server:
-        assert server.get("/v1/models").json == {"models": names}
+        assert server.get("/v1/models").json["models"] == names
         assert only_output(server.post(names[0], X))[3] == [2, 4]
 
 
