@@ -128,6 +128,7 @@ def the_one_message(result):
         ("x = 1 / 0", "model.py, line 3: ZeroDivisionError"),
         ("x = 1", "define a subclass of kserve_v2.Model"),
         ("class A(Model): ...\nclass B(Model): ...", "several models (A, B)"),
+        ("class A(Model):\n def predict(self, text: str): ...", "write class A with no base"),
         ("class A(Model):\n    def __init__(self, size): ...", "must take no arguments"),
         ("import os; os._exit(7)", "exited with status 7 while loading"),
     ],

@@ -62,10 +62,10 @@ def is_table(value: Any) -> bool:
     return hasattr(value, "iloc") and hasattr(value, "columns")
 
 
-def with_index(table: Any) -> Any:
-    """An index that says something, as after `groupby`, becomes the first columns."""
-    is_new = _has_labels(table) and table.columns.intersection(table.index.names).empty
-    return table.reset_index() if is_new else table
+def with_index(value: Any) -> Any:
+    """A table's index becomes its first columns, if it says something, as after `groupby`."""
+    is_new = is_table(value) and _has_labels(value) and set(value).isdisjoint(value.index.names)
+    return value.reset_index() if is_new else value
 
 
 def _has_labels(table: Any) -> bool:

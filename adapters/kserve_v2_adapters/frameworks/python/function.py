@@ -75,9 +75,9 @@ class Function(Model):
 
     def _instance_of(self, kind: type) -> Any:
         signature, given = inspect.signature(kind, eval_str=True), dict(self.options)
-        given |= {
-            n: self.server for n, p in signature.parameters.items() if p.annotation is ServerHandle
-        }
+        for name, each in signature.parameters.items():
+            if each.annotation is ServerHandle:
+                given[name] = self.server
         try:
             signature.bind(**given)
         except TypeError as error:
@@ -90,9 +90,7 @@ class Function(Model):
         result = self._function(**self._arguments(request))
         reply = partial(self._reply, request)
         if self.streaming:
-            return (
-                _each(reply, result) if inspect.isgenerator(result) else _each_async(reply, result)
-            )
+            return (_each if inspect.isgenerator(result) else _each_async)(reply, result)
         return _when_done(reply, result) if inspect.isawaitable(result) else reply(result)
 
     def _arguments(self, request: Request) -> Arguments:
@@ -100,17 +98,14 @@ class Function(Model):
         named = {k: v for k, v in request.parameters.items() if k in self._names}
         for name in named.keys() & request.inputs.keys():
             raise bad_input(name, "it is also a parameter of the request; send it once")
-        fields = (
-            [each for each in self._fields if each.name not in named] if named else self._fields
-        )
+        fields = [each for each in self._fields if each.name not in named]
         arguments = self._hints.arguments(read_values(fields, request.inputs) | named)
         for name, kind in self._hints.supplied.items():
             arguments[name] = request if kind is Request else self.server
         return arguments
 
     def _reply(self, request: Request, returned: Any) -> Tensors:
-        result, wanted = self._hints.result(returned), request.outputs
-        result = with_index(result) if is_table(result) else result
+        result, wanted = self._hints.result(with_index(returned)), request.outputs
         reply = {} if wanted == (AS_JSON,) else self._hints.results.tensors(result)
         if AS_JSON in wanted:
             rows = result.to_dict("records") if self._is_batched and is_table(result) else result
@@ -187,7 +182,9 @@ class BatchedFunction(Function):
     def _answer(self, batch: _Batch, results: list[Any]) -> None:
         for result, rows in zip(results, batch.rows_by_call, strict=True):
             batches.cut(result, [rows], 0)  # One call's extra row must not hide another's lack.
-        shares = batches.cut(batches.join(results, 0), batch.rows_by_request, 0)
+        shares = batches.cut(
+            batches.join(list(map(with_index, results)), 0), batch.rows_by_request, 0
+        )
         for request, share in zip(batch.requests, shares, strict=True):
             try:
                 request.send(self._reply(request, share))

@@ -26,6 +26,7 @@ def from_file(file: Path) -> Model:
             "read settings from self.options in load()"
         ) from None
     model: Model = kind()
+    _check_takes_tensors(file, model)
     return model
 
 
@@ -37,6 +38,17 @@ def from_object(given: Any) -> Model:
     from kserve_v2_adapters.frameworks.python.function import function_model
 
     return function_model(given)
+
+
+def _check_takes_tensors(file: Path, model: Model) -> None:
+    """Its author may have mixed the two ways to write a model."""
+    hints = list(getattr(model.predict, "__annotations__", {}).items())[:1]
+    is_typed = any(name != "return" and hint in (str, int, float, bytes) for name, hint in hints)
+    if is_typed and type(model).execute is Model.execute:
+        raise LoadError(
+            f"{file}: the predict of a Model takes (inputs, context); for typed arguments, "
+            f"write class {type(model).__name__} with no base"
+        )
 
 
 def _typed_predict(file: Path, module: ModuleType) -> Any:
