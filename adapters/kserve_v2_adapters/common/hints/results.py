@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
-from pydantic_core import to_jsonable_python
+import pydantic_core
 
 from kserve_v2 import Datatype, InvalidRequest, TensorSpec
 from kserve_v2_adapters.common.hints.fields import NUMBERS, Field, Schema, properties, whole
+from kserve_v2_adapters.common.json_documents import to_json
 from kserve_v2_adapters.common.tensors import Array, Tensors, listed, quoted
 
 OUTPUT = "output"
@@ -93,7 +93,11 @@ def to_tensor(field: Field, value: Any) -> Array:
 
 
 def json_text(value: Any) -> bytes:
-    return orjson.dumps(_plain(value), option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
+    plain = _plain(value)
+    try:
+        return to_json(plain)
+    except TypeError:  # The quicker writer takes no integer above 64 bits.
+        return pydantic_core.to_json(plain, inf_nan_mode="null", fallback=lambda a: a.tolist())
 
 
 def _is_full(array: Array, nested: Any) -> bool:
@@ -115,7 +119,7 @@ def _leaves(field: Field, value: Any, depth: int) -> Any:
         return [_leaves(field, each, depth - 1) for each in value]
     if field.kind == "tensor":
         return _numpy(value)
-    return to_jsonable_python(value) if field.kind == "string" else _file_bytes(value)
+    return pydantic_core.to_jsonable_python(value) if field.kind == "string" else _file_bytes(value)
 
 
 def _unhinted(value: Any) -> Array:
@@ -163,13 +167,11 @@ def _objects(elements: list[Any]) -> Array:
 
 
 def _plain(value: Any) -> Any:
-    """What orjson writes with no loss. Bytes and infinity are spelled as in every other reply."""
-    if value is None or type(value) in (str, bool):
+    """What JSON holds with no loss. Bytes and infinity are spelled as in every other reply."""
+    if value is None or type(value) in (str, bool, int):
         return value
     if isinstance(value, float):
         return ("Infinity" if value > 0 else "-Infinity") if math.isinf(value) else float(value)
-    if type(value) is int:
-        return value if value.bit_length() < 64 else orjson.Fragment(str(value))
     if isinstance(value, Mapping):
         return {_key(key): _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
@@ -193,7 +195,7 @@ def _plain(value: Any) -> Any:
         return _plain(value.model_dump())
     if dataclasses.is_dataclass(value):
         return {each.name: _plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
-    return None if type(value).__name__ == "NAType" else to_jsonable_python(value)
+    return None if type(value).__name__ == "NAType" else pydantic_core.to_jsonable_python(value)
 
 
 def _key(key: Any) -> Any:
