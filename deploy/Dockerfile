@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t kserve-v2:0.1.0 .
 FROM python:3.11-slim-bookworm AS build
-ARG EXTRAS=gcs,lightgbm,mlflow,onnx,otel,s3,sklearn,xgboost
+ARG EXTRAS=environments,gcs,lightgbm,mlflow,onnx,otel,s3,sklearn,xgboost
 # For the torch and huggingface extras: the address of PyTorch's index of CPU wheels.
 ARG TORCH_INDEX=
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1
@@ -13,6 +13,12 @@ COPY kserve_v2 kserve_v2
 COPY adapters adapters
 COPY conformance conformance
 RUN pip install -c constraints.txt ".[$EXTRAS]"
+# Environments with the libraries of KServe's own images. An empty value leaves them out.
+ARG STOCK_ENVIRONMENTS=true
+COPY deploy/save_stock_models.py ./
+RUN if [ -n "$STOCK_ENVIRONMENTS" ]; then pip install -c constraints.txt uv \
+    && uv run --script save_stock_models.py /stock \
+    && UV_COMPILE_BYTECODE=1 kserve-v2 check /stock --install-requirements --environments-dir /opt/venv/environments; fi
 RUN if pip freeze | grep -i '^nvidia-'; then echo 'CUDA came with an extra; set TORCH_INDEX' >&2; exit 1; fi
 
 FROM python:3.11-slim-bookworm

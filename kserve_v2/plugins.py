@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kserve_v2.api.handle import Metric
-from kserve_v2.api.source import Ensemble, Layout, ModelSource, Step
+from kserve_v2.api.source import Ensemble, Layout, ModelSource, Requirements, Step
 from kserve_v2.observability.logs import configure_logging
 from kserve_v2.protocol.datatypes import narrow_floats, narrow_integers
 from kserve_v2.protocol.dialect import Dialect
@@ -29,6 +29,7 @@ __all__ = [
     "Metric",
     "ModelConfig",
     "ModelSource",
+    "Requirements",
     "Step",
     "add_operations_flags",
     "check_rows",

@@ -1,5 +1,6 @@
 """What a model can ask of the server that runs it."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,10 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, Literal, Protocol, Self
 
+import numpy as np
+
 from kserve_v2.api.questions import (
+    CompleteConfig,
     Infer,
     IsReady,
     Load,
@@ -203,6 +207,12 @@ class ServerHandle:
         series = (str(name), pairs)
         self._ask(MakeMetric(series, kind, str(description), bounds))
         return Metric(self._connection, kind, series)
+
+    def complete_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """A model configuration with every default filled in. The worker needs no protobuf."""
+        plain = json.loads(json.dumps(dict(config), default=np.generic.item))
+        completed: dict[str, Any] = self._ask(CompleteConfig(plain))
+        return completed
 
     def _ask(self, question: Question) -> Any:
         with self._connection.waiting_on(question):

@@ -17,7 +17,7 @@ from kserve_v2.protocol.specs import TensorSpec
 class Model:
     """Subclass this and write `predict`.
 
-    Any key of `model.toml` but `adapter` and `isolation` may also be an attribute here.
+    Any key of `model.toml` but `adapter`, `isolation` and `environment` may also be an attribute.
     """
 
     inputs: Sequence[TensorSpec] = ()

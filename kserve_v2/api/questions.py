@@ -42,6 +42,11 @@ class CheckSettings(NamedTuple):
     number: int = 0
 
 
+class CompleteConfig(NamedTuple):
+    config: dict[str, Any]
+    number: int = 0
+
+
 class NextRequest(NamedTuple):
     """Of the stream that the request with this ticket began."""
 
@@ -72,5 +77,13 @@ class UpdateMetric(NamedTuple):
 
 
 Question: TypeAlias = (
-    Infer | IsReady | Load | Unload | CheckSettings | NextRequest | MakeMetric | ReadMetric
+    Infer
+    | IsReady
+    | Load
+    | Unload
+    | CheckSettings
+    | CompleteConfig
+    | NextRequest
+    | MakeMetric
+    | ReadMetric
 )

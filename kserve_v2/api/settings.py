@@ -25,6 +25,7 @@ class Settings:
     vary_headers: tuple[str, ...] = ()
     forward_credentials: bool = False
     isolation: str = "process"
+    environment: str = ""
     timeout_ms: float = 300_000
     load_timeout_ms: float = 3_600_000
     response_cache: bool = False

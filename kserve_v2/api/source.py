@@ -33,6 +33,16 @@ class Ensemble:
 
 
 @dataclass(frozen=True)
+class Requirements:
+    """What to install for a model."""
+
+    lines: tuple[str, ...]  # as in a requirements.txt, without comments
+    folder: Path  # where the relative paths among them start
+    origin: str  # a sentence for messages, like "It lists its packages in requirements.txt"
+    python: str = ""  # the versions that will do, like ">=3.12"
+
+
+@dataclass(frozen=True)
 class ModelSource:
     name: str
     version: str
@@ -53,6 +63,7 @@ class ModelSource:
     # The first worker's max_batch_size. It stands in the others for one that is found by a test.
     chosen_batch_size: int | None = None
     example: Mapping[str, Any] = field(default_factory=dict)  # in place of the model's own
+    python: Path | None = None  # set for each worker that does not run in the server's own
 
     @property
     def in_thread(self) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from kserve_v2.api.source import Layout
 from kserve_v2.cli import banner
@@ -14,9 +15,9 @@ from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.service import Service
 
 
-async def check(path: str | Path, layout: Layout | None) -> tuple[str, bool]:
+async def check(path: str | Path, layout: Layout | None, **given: Any) -> tuple[str, bool]:
     """The report, and whether every model can run and will answer as its settings say."""
-    options = Options(layout=layout, exit_on_error=False)
+    options = Options(layout=layout, exit_on_error=False, **given)
     finder, models = find_models(path, options)
     assert finder is not None
     with finder.opened():

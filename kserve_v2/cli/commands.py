@@ -93,6 +93,10 @@ def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
         choices=sorted(entry_points(group="kserve_v2.layouts").names),
         help="read every folder as that server would",
     )
+    for key, (convert, meaning) in flags.ENVIRONMENT_FLAGS.items():
+        flags.add_flag(
+            check, "--" + key.replace("_", "-"), convert, getattr(defaults, key), meaning
+        )
     for entry in other_commands:
         commands.add_parser(entry.name, help=import_module(entry.module).__doc__)
     return parser
@@ -109,6 +113,7 @@ def _serve(given: argparse.Namespace) -> int:
 def _check(given: argparse.Namespace) -> int:
     configure_logging(settings_for(logging.ERROR) | {"log_error": False})  # The report says it all.
     layout = installed_layouts()[given.layout].alone() if given.layout else None
-    report, all_run = uvloop.run(check(given.path, layout))
+    options = {key: getattr(given, key) for key in flags.ENVIRONMENT_FLAGS}
+    report, all_run = uvloop.run(check(given.path, layout, **options))
     print(report)
     return 0 if all_run else 1

@@ -92,6 +92,10 @@ def file(text: str) -> str:
     return text
 
 
+ENVIRONMENT_FLAGS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "install_requirements": (truth, "build an environment for each model from its requirements"),
+    "environments_dir": (str, "where built and unpacked environments are kept"),
+}
 _OPERATIONS: dict[str, tuple[Callable[[str], Any], str]] = {
     "api_key": (key, "the key that every call but a health probe must bring"),
     "api_key_file": (file, "a file that holds it"),
@@ -109,11 +113,12 @@ _OPERATIONS: dict[str, tuple[Callable[[str], Any], str]] = {
     "grpc_engine": (one_of(GRPC_ENGINES), "fast, or aio for grpcio's server"),
     "access_log": (truth, "log a line for each inference call"),
     "ui": (truth, "serve the console at /ui"),
+    **ENVIRONMENT_FLAGS,
 }
 
 
 def add_operations_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags for keys, TLS, traces and connections."""
+    """Add the flags for keys, TLS, traces, connections and environments."""
     for name, (convert, meaning) in _OPERATIONS.items():
         default = getattr(Options(), name, None) or None
         add_flag(parser, "--" + name.replace("_", "-"), convert, default, meaning)

@@ -47,6 +47,8 @@ class Options:
     ui: bool = True
     access_log: bool = False
     debug: bool = False
+    install_requirements: bool = False
+    environments_dir: str = ""
     grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
 
     # These have no flag. They are for commands that stand in for another server.

@@ -18,6 +18,7 @@ from kserve_v2.engine.repository.control import Control
 from kserve_v2.engine.repository.finder import Finder
 from kserve_v2.engine.repository.loader import Loader
 from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.engine.supervision.environments import Environments
 from kserve_v2.engine.supervision.templates import Templates
 from kserve_v2.engine.unsent_replies import UnsentReplies
 from kserve_v2.engine.uploads import Uploads
@@ -74,6 +75,7 @@ class Service:
             self.route_metrics = RouteMetrics(self.model_metrics, prefix, options.server_name)
         self.shared_memory = SharedMemory(options.allow_client_shm)
         self.templates = Templates(options.debug)
+        self.environments = Environments(options)
         self.loader = Loader(self.catalog, self, options)
         self.control = Control(self.catalog, self.loader, finder, options)
         patterns = {"http": options.http_header_pattern, "grpc": options.grpc_header_pattern}

@@ -79,6 +79,7 @@ _SETTINGS = {each.name: _BY_TYPE[each.type] for each in fields(Settings) if each
 _SETTINGS |= dict.fromkeys(("max_batch_size", "priority_levels", "default_priority"), _FROM_ZERO)
 _SETTINGS |= {
     "isolation": _choice("process", "thread"),
+    "environment": Rule('a path in quotes, like ".venv"', _TEXT),
     "oversize": _choice("split", "refuse", "whole"),
     "on_queue_timeout": _choice("refuse", "delay"),
     "pad_inputs": Rule(

@@ -1,11 +1,9 @@
 """Messages between the server and a worker, as bytes.
 
 A frame is two lengths, an envelope, and the large tensors that found no room in the arena.
-The envelope is `marshal`: it is quick, and unlike pickle it cannot make the server import
-a model's code.
+A tensor crosses as its bytes, so the two ends may have different versions of numpy.
 """
 
-import marshal
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -13,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kserve_v2.ipc.arena import Arena
+from kserve_v2.ipc.encodings import NATIVE, Encoding
 from kserve_v2.protocol.datatypes import NAME_OF, Array, object_array
 from kserve_v2.protocol.messages import Tensors
 
@@ -55,14 +54,15 @@ def unpack(packed: Packed, blobs: Sequence[Any]) -> Tensors:
 class Framer:
     """One end of a connection. It does no I/O."""
 
-    def __init__(self, arena: Arena | None = None) -> None:
+    def __init__(self, arena: Arena | None = None, encoding: Encoding = NATIVE) -> None:
+        self._dumps, self._loads, self._version = encoding
         self._arena = arena
         self._received = bytearray()
 
     def encode(self, message: Any, blobs: Sequence[Array] = ()) -> bytes:
         arena = self._arena
         if not blobs:
-            envelope = marshal.dumps((message, (), arena.taken if arena else 0), 2)
+            envelope = self._dumps((message, (), arena.taken if arena else 0), self._version)
             return _LENGTHS.pack(len(envelope), 0) + envelope
         places, inline = [], []
         for blob in blobs:
@@ -70,8 +70,7 @@ class Framer:
             places.append((offset, blob.nbytes))
             if offset is None:
                 inline.append(blob.tobytes())
-        # Version 2 keeps no table of shared references, which makes it the quickest.
-        envelope = marshal.dumps((message, places, arena.taken if arena else 0), 2)
+        envelope = self._dumps((message, places, arena.taken if arena else 0), self._version)
         return b"".join([_LENGTHS.pack(len(envelope), sum(map(len, inline))), envelope, *inline])
 
     def feed(self, data: bytes) -> Iterable[tuple[Any, list[Any]]]:
@@ -82,7 +81,7 @@ class Framer:
             and not self._received
             and _LENGTHS.unpack_from(data) == (size, 0)
         ):
-            message, places, taken = marshal.loads(data[_LENGTHS.size :])
+            message, places, taken = self._loads(data[_LENGTHS.size :])
             if not places:  # The usual case: one small frame, whole.
                 if self._arena:
                     self._arena.taken_by_other = taken
@@ -98,7 +97,7 @@ class Framer:
             end = position + inline_size
             if len(received) < end:
                 return
-            message, places, taken = marshal.loads(memoryview(received)[_LENGTHS.size : position])
+            message, places, taken = self._loads(memoryview(received)[_LENGTHS.size : position])
             blobs: list[Any] = []
             for offset, size in places:
                 if offset is None:

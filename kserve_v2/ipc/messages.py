@@ -4,12 +4,12 @@ Calls and their results use the work socket. All else uses the control socket, w
 the worker reads, so that it is heard while the model is busy.
 """
 
-import marshal
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, get_args
 
 from kserve_v2.api.questions import Question, UpdateMetric
+from kserve_v2.ipc.encodings import NATIVE, PORTABLE, PORTABLE_MARK, Encoding
 from kserve_v2.ipc.frames import Packed
 from kserve_v2.protocol.messages import InferRequest, Parameters, RawHeaders
 from kserve_v2.protocol.schedule import UNSCHEDULED
@@ -68,7 +68,7 @@ class _Task(Protocol):
     sequence_slot: tuple[int, int] | None
 
 
-def pack_callers(tasks: Sequence[_Task]) -> bytes:
+def pack_callers(tasks: Sequence[_Task], encoding: Encoding) -> bytes:
     """As bare tuples, because a Caller for each would slow every request."""
     callers = [
         (
@@ -88,11 +88,12 @@ def pack_callers(tasks: Sequence[_Task]) -> bytes:
         )
         for task in tasks
     ]
-    return marshal.dumps(callers, 2)
+    return encoding.dumps(callers, encoding.version)
 
 
 def unpack_callers(packed: bytes) -> list[Caller]:
-    return list(map(partial(tuple.__new__, Caller), marshal.loads(packed)))
+    encoding = PORTABLE if packed.startswith(PORTABLE_MARK) else NATIVE
+    return list(map(partial(tuple.__new__, Caller), encoding.loads(packed)))
 
 
 class Answered(NamedTuple):
@@ -154,7 +155,7 @@ class Answer(NamedTuple):
     """The last word on a question."""
 
     number: int
-    value: bool | float | None = None
+    value: bool | float | dict[str, Any] | None = None
     error: ErrorArguments | None = None
 
 

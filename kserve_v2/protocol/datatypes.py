@@ -3,11 +3,17 @@
 from enum import StrEnum
 from typing import Any, Self, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+
+try:
+    from ml_dtypes import bfloat16
+
+    _BF16, HAS_BF16 = np.dtype(bfloat16), True
+except ImportError:  # in a model's own environment, where such values are then two bare bytes
+    _BF16, HAS_BF16 = np.dtype("V2"), False
 
 
 class Datatype(StrEnum):
@@ -27,7 +33,7 @@ class Datatype(StrEnum):
     INT32 = "INT32", np.int32, "integer", "int_contents"
     INT64 = "INT64", np.int64, "integer", "int64_contents"
     FP16 = "FP16", np.float16, "float", None
-    BF16 = "BF16", ml_dtypes.bfloat16, "float", None
+    BF16 = "BF16", _BF16, "float", None
     FP32 = "FP32", np.float32, "float", "fp32_contents"
     FP64 = "FP64", np.float64, "float", "fp64_contents"
     BYTES = "BYTES", np.object_, "bytes", "bytes_contents"

@@ -59,7 +59,8 @@ def narrow_threads(instances: int) -> None:
     """For a worker that learns from its model that it is one of several."""
     share = max(usable_cpus() // instances, 1)
     if _OURS in os.environ and share < int(os.environ["OMP_NUM_THREADS"]):
-        from threadpoolctl import threadpool_limits
-
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(share)))
-        threadpool_limits(share)
+        with suppress(ImportError):  # A model's own environment may lack it.
+            from threadpoolctl import threadpool_limits
+
+            threadpool_limits(share)

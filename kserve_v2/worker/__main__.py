@@ -13,6 +13,7 @@ import socket
 import sys
 import threading
 
+from kserve_v2.ipc.start import encoding_for
 from kserve_v2.observability.logs import configure_logging
 from kserve_v2.system.cpus import yield_to_running_threads
 from kserve_v2.system.limits import keep_freed_memory
@@ -55,7 +56,9 @@ def _work(status: int, lifeline: int, work: int, control: int, arena: int | None
     with os.fdopen(status, "rb", closefd=False) as stream:
         source, log_settings = pickle.load(stream)
     configure_logging(log_settings, f"{source.name}/{source.version}")
-    channel = ServerChannel(socket.socket(fileno=work), socket.socket(fileno=control), arena)
+    channel = ServerChannel(
+        socket.socket(fileno=work), socket.socket(fileno=control), arena, encoding_for(source)
+    )
     Runner(source, channel).run(on_server_gone=lambda: os.killpg(0, signal.SIGKILL))
 
 

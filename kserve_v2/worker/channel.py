@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from kserve_v2.ipc.arena import Arena
+from kserve_v2.ipc.encodings import NATIVE, Encoding
 from kserve_v2.ipc.frames import Framer
 from kserve_v2.ipc.messages import (
     Message,
@@ -17,10 +18,17 @@ from kserve_v2.protocol.datatypes import Array
 
 
 class ServerChannel:
-    def __init__(self, work: socket.socket, control: socket.socket, arena: int | None) -> None:
+    def __init__(
+        self,
+        work: socket.socket,
+        control: socket.socket,
+        arena: int | None,
+        encoding: Encoding = NATIVE,
+    ) -> None:
+        self._encoding = encoding
         self._work = work
         self._control = control
-        self._framer = Framer(None if arena is None else Arena(arena, lane=1))
+        self._framer = Framer(None if arena is None else Arena(arena, lane=1), encoding)
         self._sending = threading.Lock()
         self._telling = threading.Lock()
 
@@ -30,7 +38,7 @@ class ServerChannel:
 
     def tell(self, message: Message, blobs: Sequence[Array] = ()) -> None:
         with self._telling, suppress(OSError):
-            self._control.sendall(Framer().encode(to_plain(message), blobs))
+            self._control.sendall(Framer(None, self._encoding).encode(to_plain(message), blobs))
 
     def calls(self) -> Iterator[tuple[Any, list[Any]]]:
         """Ends when the server has no more work."""
@@ -41,7 +49,7 @@ class ServerChannel:
     ) -> None:
         def read() -> None:
             with self._control:
-                for message, blobs in _messages(self._control, Framer()):
+                for message, blobs in _messages(self._control, Framer(None, self._encoding)):
                     on_message(message, blobs)
             on_closed()
 

@@ -12,6 +12,7 @@ from kserve_v2.api.questions import CheckSettings
 from kserve_v2.api.settings import ASYNC_CONCURRENCY, KEYS, Settings, normal_form
 from kserve_v2.api.source import ModelSource
 from kserve_v2.ipc.description import Description
+from kserve_v2.protocol.datatypes import HAS_BF16, Datatype
 from kserve_v2.protocol.errors import LoadError, ServingError, quoted
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.outputs import conform_outputs
@@ -30,6 +31,9 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
     if not _overrides(model, "predict") and not _overrides(model, "execute"):
         raise LoadError(f"{type(model).__name__} must define predict(self, inputs, context)")
     signature = signature_of(model)
+    for spec in signature.inputs + signature.outputs if not HAS_BF16 else ():
+        if spec.datatype is Datatype.BF16:
+            raise LoadError(f"{quoted(spec.name)} is BF16; install ml-dtypes in its environment")
     unmerged = signature.mix_parameters or any(spec.ragged for spec in signature.inputs)
     if (unmerged or model.http_routes) and not _overrides(model, "execute"):
         raise LoadError(
@@ -37,7 +41,8 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
         )
     is_async = runs_on_a_loop(model)
     values = {key: getattr(model, key) for key in KEYS if hasattr(model, key)}
-    values.pop("isolation", None)  # settled before any of the model's code ran
+    for key in ("isolation", "environment"):  # settled before any of the model's code ran
+        values.pop(key, None)
     values = _checked({**values, **source.settings}, server)
     if _generates(model) and not _overrides(model, "execute"):
         values["max_batch_size"] = 0

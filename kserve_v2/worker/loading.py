@@ -52,5 +52,10 @@ def explain(error: BaseException, source: ModelSource) -> str:
             text = f"{frame.filename}, line {frame.lineno}: {text}"
             break
     if isinstance(error, ModuleNotFoundError):
-        return f"{text}; pip install the package that provides it, beside kserve-v2"
+        if source.python:
+            return f"{text}; add the package that provides it to the model's environment"
+        return (
+            f"{text}; pip install the package that provides it, beside kserve-v2, "
+            "or list it in a requirements.txt and pass --install-requirements"
+        )
     return f"{text} (--log-level debug shows the traceback)"

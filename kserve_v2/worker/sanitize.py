@@ -1,5 +1,6 @@
 """Makes the headers and parameters that a model set safe to send on either transport."""
 
+import json
 import re
 import string
 from collections.abc import Mapping
@@ -7,10 +8,14 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
-import orjson
 
 from kserve_v2.protocol.errors import ServingError, quoted
 from kserve_v2.protocol.messages import Parameters
+
+try:
+    import orjson
+except ImportError:  # in a model's own environment
+    orjson = None  # type: ignore[assignment]
 
 # What both HTTP and gRPC allow in a name, less the names that they use themselves.
 _NAME = re.compile(r"(?!grpc-)[a-z0-9_.-]+(?<!-bin)")
@@ -47,7 +52,15 @@ def clean_headers(headers: Mapping[Any, Any]) -> dict[str, str]:
 
 def as_json(value: Any) -> Any:
     """The value as JSON would bring it back. Raises TypeError if JSON cannot hold it."""
+    if orjson is None:
+        return json.loads(json.dumps(value, default=_from_numpy), parse_constant=lambda _: None)
     return orjson.loads(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _from_numpy(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+    return value.tolist()
 
 
 def clean_parameters(parameters: Mapping[Any, Any], nested: bool = False) -> Parameters:

@@ -1,11 +1,13 @@
 import os
+import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kserve_v2.ipc import arena
+from kserve_v2.ipc.encodings import NATIVE, PORTABLE
 from kserve_v2.ipc.frames import Framer, pack, unpack
 
 
@@ -61,3 +63,28 @@ def test_a_full_arena_falls_back_on_the_socket(monkeypatch):
     frames = [framed(sender, x=np.full(700_000, value, np.uint8)) for value in (1, 2)]
     assert len(frames[0]) < 200 < 700_000 < len(frames[1])
     assert [unpack(*each)["x"].mean() for each in receiver.feed(b"".join(frames))] == [1, 2]
+
+
+PLAIN = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False)
+    | st.text()
+    | st.binary(),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text(), inner),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=25)
+@given(PLAIN)
+def test_both_encodings_give_a_message_back(message):
+    for encoding in (NATIVE, PORTABLE):
+        end = Framer(None, encoding)
+        assert list(end.feed(end.encode([message, bytearray(b"a")]))) == [([message, b"a"], [])]
+
+
+def test_a_portable_message_cannot_make_the_server_import():
+    with pytest.raises(pickle.UnpicklingError, match="only plain values"):
+        PORTABLE.loads(pickle.dumps(np.float64(1)))

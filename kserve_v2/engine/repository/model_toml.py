@@ -35,6 +35,8 @@ def read_model_toml(folder: Path) -> ModelToml:
             raise LoadError("options must be a table: put its keys under a line [options]")
         example = _example(values.pop("example", {}), folder)
         check_settings(values, ("adapter", "options", "example"))
+        if place := values.get("environment"):
+            values["environment"] = str(folder / Path(place).expanduser())
         return ModelToml(adapter, normal_form(values), options, example)
     except (tomllib.TOMLDecodeError, LoadError) as error:
         raise LoadError(f"{file}: {error}") from None

@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 from kserve_v2.api.questions import (
     CheckSettings,
+    CompleteConfig,
     Infer,
     IsReady,
     Load,
@@ -17,6 +18,7 @@ from kserve_v2.api.questions import (
     UpdateMetric,
 )
 from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.supervision.environments import Environments
 from kserve_v2.engine.supervision.templates import Templates
 from kserve_v2.engine.validation import check_settings
 from kserve_v2.ipc.frames import pack, unpack
@@ -41,6 +43,7 @@ class ServiceCalls(Protocol):
     """The rest of the server, as a model or an ensemble sees it."""
 
     model_metrics: ModelMetrics
+    environments: Environments
     templates: Templates
 
     def infer(self, name: str, version: str, caller: Caller) -> Handle: ...
@@ -77,7 +80,7 @@ class _HandleCall:
     def on_error(self, error: ServingError) -> None:
         self.send(Answer(self.number, error=(str(error), *error.codes)))
 
-    def answer(self, value: bool | float | None) -> None:
+    def answer(self, value: bool | float | dict[str, Any] | None) -> None:
         self.send(Answer(self.number, value))
 
     def send(self, message: Message, blobs: Sequence[Array] = (), final: bool = True) -> None:
@@ -144,6 +147,8 @@ class HandleCalls:
             case CheckSettings(values):
                 check_settings(values)
                 call.answer(True)
+            case CompleteConfig(config):
+                call.answer(_completed(config))
             case ReadMetric(series):
                 call.answer(service.model_metrics.read(series))
             case _:
@@ -188,3 +193,12 @@ class HandleCalls:
             request.form.output_parameters,
         )
         call.send(follow_up, blobs)
+
+
+def _completed(config: dict[str, Any]) -> dict[str, Any]:
+    from kserve_v2.protocol.model_config import config_from_json, config_to_json  # slow to import
+
+    try:
+        return config_to_json(config_from_json(config))
+    except ValueError as error:
+        raise LoadError(str(error)) from None

@@ -3,7 +3,6 @@
 import asyncio
 import io
 import os
-import pickle
 import signal
 import socket
 import subprocess
@@ -13,6 +12,7 @@ from contextlib import suppress
 
 from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.supervision.templates import Descriptor, Template
+from kserve_v2.ipc.start import pack_start
 from kserve_v2.observability import logs
 from kserve_v2.worker.channel import ServerChannel
 from kserve_v2.worker.runner import Runner
@@ -75,7 +75,7 @@ class ProcessHost(Host):
     ) -> None:
         super().__init__()
         self._killed = False
-        start = pickle.dumps((source, logs.settings))
+        start = pack_start(source, logs.settings)
         self._status, their_status = socket.socketpair()
         lifeline, their_lifeline = socket.socketpair()
         passed: list[Descriptor] = [their_status, their_lifeline, work.dup(), control.dup()]

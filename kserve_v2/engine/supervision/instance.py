@@ -32,6 +32,7 @@ from kserve_v2.ipc.messages import (
     Replied,
     Reply,
 )
+from kserve_v2.ipc.start import encoding_for
 from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import LoadError, ServingError, TimedOut, Unavailable, quoted
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
@@ -55,6 +56,7 @@ class Instance:
         self.has_answered = False
         self.index = source.instance_index
         self._name = quoted(source.name)
+        self._encoding = encoding_for(source)
         self._probe: asyncio.Future[bool] | None = None
         self._loop = asyncio.get_running_loop()
         self._born = self._loop.time()
@@ -69,7 +71,7 @@ class Instance:
         self._sockets = work, control
         arena = create_arena()
         try:
-            framer = Framer(None if arena is None else Arena(arena, lane=0))
+            framer = Framer(None if arena is None else Arena(arena, lane=0), self._encoding)
             given = source, their_work, their_control, arena
             self._host = (
                 ThreadHost(*given)
@@ -86,7 +88,7 @@ class Instance:
             if arena is not None:
                 os.close(arena)
         self._work = WorkerChannel(framer, lambda *frame: self._loaded.set_result(frame))
-        self._control = WorkerChannel(Framer(), self._on_control)
+        self._control = WorkerChannel(Framer(None, self._encoding), self._on_control)
         self._handle_calls = HandleCalls(service, source, self._control.send, self._request_of)
 
     async def load(self) -> None:
@@ -150,7 +152,9 @@ class Instance:
     def run(self, tasks: Sequence[Task]) -> RunningCall:
         call = RunningCall(self, self._next_ticket, tasks)
         blobs: list[Array] = []
-        work = call.message(self._joins, self.description.settings.forward_credentials, blobs)
+        work = call.message(
+            self._joins, self.description.settings.forward_credentials, self._encoding, blobs
+        )
         self._next_ticket += len(tasks)
         self._calls[call.id] = call
         self.busy += 1

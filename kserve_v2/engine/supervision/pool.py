@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -39,6 +40,7 @@ class Pool:
         self._service = service
         self._fingerprint = fingerprint
         self._files = 0  # the fingerprint of what the instances loaded
+        self._python: Path | None = None  # that they run in, if it is not the server's
         self._running: set[Instance] = set()  # also those that are yet to take calls, or drain
         self._supervisors: dict[Instance, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -82,9 +84,10 @@ class Pool:
         files, loaded = asyncio.ensure_future(self._fingerprint()), []
 
         async def load(index: int, like: Description | None) -> None:
-            loaded.append(await self._load(index, like))
+            loaded.append(await self._load(index, like, python))
 
         try:
+            python = await self._service.environments.python_for(self.source)
             await load(0, None)
             first = loaded[0].description
             if hasattr(self, "description"):
@@ -92,17 +95,22 @@ class Pool:
             async with asyncio.TaskGroup() as group:
                 for index in range(1, first.settings.instances):
                     group.create_task(load(index, first))
+            self._python = python
             return await files, loaded
         except BaseException as error:
             files.cancel()
             await asyncio.gather(*map(self._stop, loaded))
             raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None
 
-    async def _load(self, index: int, like: Description | None) -> Instance:
+    async def _load(self, index: int, like: Description | None, python: Path | None) -> Instance:
         chosen = like.settings.max_batch_size if like else None
-        source = replace(self.source, instance_index=index, chosen_batch_size=chosen)
+        source = replace(self.source, instance_index=index, chosen_batch_size=chosen, python=python)
         instance = Instance(source, self._service)
-        await instance.load()
+        try:
+            await instance.load()
+        except LoadError as error:
+            advice = await self._service.environments.advice(source)
+            raise LoadError(f"{error}{advice}") from None
         self._running.add(instance)
         try:
             _check_alike(instance.description, like or instance.description)
@@ -156,7 +164,7 @@ class Pool:
 
         files = await self._fingerprint()
         if files == self._files and is_missing():
-            instance = await self._load(index, self.description)
+            instance = await self._load(index, self.description, self._python)
             if await self._fingerprint() == files == self._files and is_missing():
                 self._put_to_work([instance], backoff)
                 return

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from kserve_v2.api.context import wanted_outputs
+from kserve_v2.ipc.encodings import Encoding
 from kserve_v2.ipc.frames import pack
 from kserve_v2.ipc.messages import (
     Run,
@@ -90,7 +91,9 @@ class RunningCall:
         is_ours = 0 <= index < len(self.tasks) and self.tasks[index].call is self
         return self.tasks[index] if is_ours else None
 
-    def message(self, join: bool, with_credentials: bool, blobs: list[Array]) -> Run:
+    def message(
+        self, join: bool, with_credentials: bool, encoding: Encoding, blobs: list[Array]
+    ) -> Run:
         tasks = self.tasks
         form, first = tasks[0].request.form, tasks[0].inputs
         if len(tasks) == 1:
@@ -103,7 +106,7 @@ class RunningCall:
                 inputs = [pack(joined, blobs)]
             else:
                 inputs = [pack(task.inputs, blobs) for task in tasks]
-        callers = pack_callers(tasks)
+        callers = pack_callers(tasks, encoding)
         # One search of the whole is cheaper than a look at each header.
         if (
             not with_credentials
@@ -111,5 +114,5 @@ class RunningCall:
         ):
             for request in (task.request for task in tasks):
                 request.headers = [each for each in request.headers if each[0] not in _CREDENTIALS]
-            callers = pack_callers(tasks)
+            callers = pack_callers(tasks, encoding)
         return Run(self.id, len(tasks), self.rows, inputs, form.parameters, wanted, callers)

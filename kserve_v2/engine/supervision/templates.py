@@ -6,22 +6,24 @@ The front process has threads and sockets, so it cannot fork a worker itself.
 import asyncio
 import io
 import re
-import site
 import socket
 import subprocess
 import sys
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.supervision.interpreters import last_installs, variables_for
 from kserve_v2.system.cpus import worker_environment
 
 Descriptor: TypeAlias = socket.socket | io.FileIO
 
-_SECRET = re.compile("KSERVE_V2_(API_KEY|CONTROL_KEY|TLS_KEY)")
 _IDLE_SECONDS = 300.0  # with no worker, until a template gives its memory back
 
 
@@ -79,6 +81,7 @@ class Templates:
     def __init__(self, debug: bool = False) -> None:
         self.debug = debug
         self._templates: dict[Hashable, Template] = {}
+        self._links: TemporaryDirectory[str] | None = None
 
     @property
     def pids(self) -> list[int]:
@@ -86,25 +89,41 @@ class Templates:
 
     def for_model(self, source: ModelSource) -> Template:
         """Raises OSError if it has to be started, and cannot be."""
-        given = worker_environment(source.settings.get("instances", 1))
-        variables = {name: value for name, value in given.items() if not _SECRET.match(name)}
-        modules = tuple(name for preloads in self._preloads for name in preloads(source))
-        installed = _last_changes([*site.getsitepackages(), site.getusersitepackages()])
-        key = (frozenset(variables.items()), modules, installed, Path().stat().st_ino)
+        python = source.python
+        variables = variables_for(python, worker_environment(source.settings.get("instances", 1)))
+        if python:
+            variables["PYTHONPATH"] = str(self._our_code(source))
+        modules = tuple(name for preloads in self._preloads.values() for name in preloads(source))
+        # After an installation, a template's modules are no longer those on disk.
+        surroundings = last_installs(python), Path().stat().st_ino
+        key = (python, frozenset(variables.items()), modules, surroundings)
         self._templates = {k: each for k, each in self._templates.items() if each.is_running}
         if key not in self._templates:
-            self._templates[key] = Template(sys.executable, variables, modules, self.debug)
+            self._templates[key] = Template(
+                str(python or sys.executable), variables, modules, self.debug
+            )
         return self._templates[key]
 
     def stop(self) -> None:
         for template in self._templates.values():
             template.stop()
+        if self._links:
+            self._links.cleanup()
+
+    def _our_code(self, source: ModelSource) -> Path:
+        """A folder of links to our packages and the model's adapter, and to no other package."""
+        self._links = self._links or TemporaryDirectory(prefix="kserve-v2-code-")
+        adapter = re.split("[.:]", str(source.adapter))[0]
+        folder = Path(self._links.name, adapter)
+        folder.mkdir(parents=True, exist_ok=True)
+        for package in {"kserve_v2", adapter, *(name.split(".")[0] for name in self._preloads)}:
+            if (spec := find_spec(package)) and spec.origin:
+                code = Path(spec.origin)
+                code = code.parent if spec.submodule_search_locations else code
+                with suppress(FileExistsError):
+                    (folder / code.name).symlink_to(code)
+        return folder
 
     @cached_property
-    def _preloads(self) -> list[Any]:
-        return [entry.load() for entry in entry_points(group="kserve_v2.preloads")]
-
-
-def _last_changes(folders: Sequence[str]) -> tuple[int, ...]:
-    """After an installation, a template's modules are no longer those on disk."""
-    return tuple(Path(each).stat().st_mtime_ns for each in folders if Path(each).is_dir())
+    def _preloads(self) -> dict[str, Any]:
+        return {entry.value: entry.load() for entry in entry_points(group="kserve_v2.preloads")}

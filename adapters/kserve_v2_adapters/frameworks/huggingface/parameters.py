@@ -7,9 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import orjson
-
 from kserve_v2 import InvalidRequest
+from kserve_v2_adapters.common.json_documents import from_json, to_json
 from kserve_v2_adapters.common.tensors import listed, quoted
 
 
@@ -85,7 +84,7 @@ def declared(task: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """For `request_parameters`. One with no default here is left to the pipeline."""
     rules = {**BY_TASK[task], "truncation": _FLAG}
     known = _OWN_DEFAULTS | {
-        name: orjson.dumps(value).decode() if type(value) is list else value
+        name: to_json(value).decode() if type(value) is list else value
         for name, value in checked(task, defaults).items()
     }
     return {name: known.get(name, rule.kind) for name, rule in rules.items()}
@@ -114,6 +113,6 @@ def _split(text: str) -> Any:
     if not text.startswith("["):
         return [part.strip() for part in text.split(",") if part.strip()]
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
+        return from_json(text)
+    except ValueError:
         return text

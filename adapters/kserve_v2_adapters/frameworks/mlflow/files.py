@@ -36,7 +36,7 @@ def read_pyfunc(folder: Path) -> Any:
     except ModuleNotFoundError as error:
         raise LoadError(
             f"the model needs the module {error.name!r}; install the packages in "
-            f"{folder / 'requirements.txt'} beside kserve-v2"
+            f"{folder / 'requirements.txt'} in its environment"
         ) from None
     except Exception as error:
         raise LoadError(

@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import orjson
 
 from kserve_v2 import Datatype, InvalidRequest, LoadError, TensorSpec
 from kserve_v2_adapters.common import samples, table_samples
 from kserve_v2_adapters.common.batch_probe import Sampler
 from kserve_v2_adapters.common.columns import Column, Kind, to_frame
 from kserve_v2_adapters.common.dates import Dates
+from kserve_v2_adapters.common.json_documents import from_json, to_json
 from kserve_v2_adapters.common.tables import SINGLE_INPUT, Form, Table
 from kserve_v2_adapters.common.tensors import (
     AnyShapeSpec,
@@ -175,8 +175,8 @@ class ColumnInputs(Inputs):
 
         if self._types[name] == NESTED:
             try:
-                cells = [orjson.loads(each) if type(each) is bytes else each for each in values]
-            except orjson.JSONDecodeError as error:
+                cells = [from_json(each) if type(each) is bytes else each for each in values]
+            except ValueError as error:
                 raise bad_input(name, f"each element must be JSON text ({error})") from None
             return pd.Series(cells, dtype=object)
         if self._types[name] == "datetime":  # A signature takes local times, but no zone.
@@ -197,7 +197,7 @@ class _UnreadColumn(Column):
 def _column(name: str, entry: Any, dates: Dates) -> Column:
     kind = column_type(entry)
     if kind == NESTED:  # A few rows to try the model with.
-        cells = [orjson.dumps(_example(entry.type, size)) for size in (1, 2, 3)]
+        cells = [to_json(_example(entry.type, size)) for size in (1, 2, 3)]
         return _UnreadColumn(name, Kind.TEXT, categories=cells)
     if kind == "binary":
         return _UnreadColumn(name, Kind.TEXT)
@@ -244,8 +244,8 @@ def params_of(schema: Any, parameters: Mapping[str, Any]) -> dict[str, Any]:
         is_nested = known[name].shape or hasattr(known[name].dtype, "properties")
         if is_nested and isinstance(value, str):  # The protocol has no list parameters.
             try:
-                value = orjson.loads(value)
-            except orjson.JSONDecodeError:
+                value = from_json(value)
+            except ValueError:
                 raise InvalidRequest(
                     f'parameter {quoted(name)}: send it as JSON text, such as "[1, 2]"'
                 ) from None

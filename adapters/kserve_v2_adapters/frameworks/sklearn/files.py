@@ -10,6 +10,7 @@ from kserve_v2 import LoadError
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.common.tensors import listed, summary
 from kserve_v2_adapters.frameworks.sklearn.main_names import find_definition
+from kserve_v2_adapters.frameworks.sklearn.saved_version import saved_version
 
 
 def read_estimator(file: Path, trusted: Sequence[str] = ()) -> Any:
@@ -38,6 +39,17 @@ def read_estimator(file: Path, trusted: Sequence[str] = ()) -> Any:
             )
         cause = f"{type(error).__name__}: {summary(error)}"
         raise LoadError(f"cannot read {file.name} ({cause}); {fix}") from None
+
+
+def version_warnings(file: Path) -> list[str]:
+    """For a file that has been read. A bug-fix release keeps the estimators' attributes."""
+    saved, here = saved_version(file), sys.modules["sklearn"].__version__
+    if not saved or saved.split(".")[:2] == here.split(".")[:2]:
+        return []
+    return [
+        f"{file.name} was saved by scikit-learn {saved}, and may fail or answer differently in "
+        f"{here}; --install-requirements builds an environment with the version that saved it"
+    ]
 
 
 def _read_pickle(file: Path) -> Any:

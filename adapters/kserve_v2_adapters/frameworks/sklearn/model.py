@@ -22,7 +22,7 @@ from kserve_v2_adapters.common.table_samples import samplers
 from kserve_v2_adapters.common.tensors import AnyShapeSpec, Array, Tensors, summary
 from kserve_v2_adapters.frameworks.sklearn.boosters import as_estimator
 from kserve_v2_adapters.frameworks.sklearn.contributions import MOST_DENSE_ELEMENTS, Contributions
-from kserve_v2_adapters.frameworks.sklearn.files import read_estimator
+from kserve_v2_adapters.frameworks.sklearn.files import read_estimator, version_warnings
 from kserve_v2_adapters.frameworks.sklearn.table import find_table
 from kserve_v2_adapters.frameworks.sklearn.trees.scorer import Scorer
 from kserve_v2_adapters.frameworks.sklearn.trees.stand_in import with_treelite
@@ -50,6 +50,7 @@ class SklearnModel(Model):
 
     def load(self) -> None:
         self.estimator = self._read()
+        self.load_warnings = version_warnings(self.file)
         methods = self._methods()
         self._contributions = Contributions.of(self.estimator)
         with warnings.catch_warnings(), np.errstate(all="ignore"):

@@ -40,9 +40,7 @@ class BentoLayout:
         if config is not None or not self.is_model(folder):
             return None
         root = folder / "src" if (folder / _BUILT).is_file() else folder
-        tables = _from_yaml(folder / _BUILT), _from_yaml(folder / _BUILD_FILE)
-        build = next((each for each in tables if each.get("service")), None)
-        build = build or _from_pyproject(folder) | tables[1]
+        build = read_build(folder)
         entry = str(build.get("service") or _DEFAULT)
         apis = find_apis(root, entry)
         envs = {
@@ -66,6 +64,13 @@ class BentoLayout:
             )
             for api in apis
         ]
+
+
+def read_build(folder: Path) -> dict[str, Any]:
+    """The settings of a Bento or of a project, from whichever file has them."""
+    tables = _from_yaml(folder / _BUILT), _from_yaml(folder / _BUILD_FILE)
+    build = next((each for each in tables if each.get("service")), None)
+    return build or _from_pyproject(folder) | tables[1]
 
 
 def _imports_bentoml(file: Path) -> bool:

@@ -47,7 +47,7 @@ def main(arguments: Sequence[str], **options: Any) -> int:
     if not folder.is_dir():
         raise LoadError(f"{folder} is not a folder; give the one that holds the models")
     given = server_settings(folder, variables)
-    check_server(folder, given)
+    check_server(given)
     configure_logging({"json": True} if given.get("use_structured_logging") else {})
     if ignored := [key for key in _NO_EFFECT if given.get(key)]:
         log.info("these settings have no effect here: %s", ", ".join(ignored))

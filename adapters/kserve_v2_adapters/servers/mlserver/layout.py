@@ -28,7 +28,6 @@ DIALECT = Dialect(
 )
 _ADAPTER = "kserve_v2_adapters.servers.mlserver.runtime:RuntimeModel"
 _PACKED = "environment.tar.gz"
-_UNPACK = "models run in the server's own Python; install their packages there, and remove {}"
 # MLServer's queue has no bound. Ours always has, in bytes too.
 _UNBOUNDED_QUEUE = 65_536
 
@@ -62,18 +61,20 @@ class MLServerLayout:
             return None
         has_own = (folder / SERVER_FILE).exists() or not files[0]
         server = server_settings(folder if has_own else folder.parent, self.variables)
-        for each in (folder, folder.parent)[: 1 if has_own else 2]:
-            check_server(each, server)
-        return [self._source(file, file.parent if file else folder, server) for file in files]
+        check_server(server)
+        tops = (folder, folder.parent)[: 1 if has_own else 2]
+        packed = next((top / _PACKED for top in tops if (top / _PACKED).exists()), None)
+        return [
+            self._source(file, file.parent if file else folder, server, packed) for file in files
+        ]
 
-    def _source(self, file: Path | None, folder: Path, server: Values) -> ModelSource:
+    def _source(
+        self, file: Path | None, folder: Path, server: Values, packed: Path | None
+    ) -> ModelSource:
         settings = model_settings(file, self.variables)
         parameters, origin = settings["parameters"], file or "the MLSERVER_MODEL_* variables"
         if "." not in settings.get("implementation", ""):
             raise LoadError(f'{origin}: "implementation" must name a class, like "models.MyModel"')
-        for key in ("environment_tarball", "environment_path"):
-            if parameters.get(key):
-                raise LoadError(f"{origin}: {key} is not supported: {_UNPACK.format('the key')}")
         settings["name"] = settings.get("name") or folder.name
         parameters["uri"] = parameters.get("uri") or str(folder)
         ours, notes = _batching(settings)
@@ -86,6 +87,8 @@ class MLServerLayout:
             "queue_timeout_ms": 0,
             "timeout_ms": 0,
         }
+        if place := _environment(parameters, folder) or packed:
+            ours["environment"] = str(place)
         options = {
             "settings": settings,
             "settings_file": str(file or ""),
@@ -100,7 +103,16 @@ class MLServerLayout:
         return replace(source, notes=tuple(notes), reload_unchanged=not (has_agent and is_whole))
 
 
-def check_server(folder: Path, settings: Values) -> None:
+def _environment(parameters: Values, folder: Path) -> Path | None:
+    """MLServer looks for a path from its working folder, and for an archive from the model's."""
+    if given := parameters.get("environment_path"):
+        path = Path(os.path.expandvars(given)).expanduser()
+        return path.absolute() if path.exists() else folder / path
+    given = parameters.get("environment_tarball")
+    return folder / given if given else None
+
+
+def check_server(settings: Values) -> None:
     """Refuses what the server's own settings ask for, and we do not do."""
     if settings.get("kafka_enabled"):
         raise LoadError(
@@ -109,8 +121,6 @@ def check_server(folder: Path, settings: Values) -> None:
         )
     if settings.get("model_repository_implementation"):
         raise LoadError("model_repository_implementation is not supported; serve a folder instead")
-    if (folder / _PACKED).exists():
-        raise LoadError(f"{folder / _PACKED} is not supported: {_UNPACK.format('the file')}")
 
 
 def _batching(settings: Values) -> tuple[Values, list[str]]:

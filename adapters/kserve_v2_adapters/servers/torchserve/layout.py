@@ -98,7 +98,9 @@ def _source(model: Path, place: Path, manifest: Values) -> ModelSource:
     shared, notes, envelope = properties.model, properties.notes, properties.envelope
     settings, ignored = translate(model, shared | own)
     if requirements := about.get("requirementsFile"):
-        notes.append(f"{requirements!r} is not installed for you; pip install what it lists")
+        notes.append(
+            f"{requirements!r} is not installed for you, unless you pass --install-requirements"
+        )
     options: Values = {"manifest": manifest, "model_yaml_config": own, "envelope": envelope}
     options |= {**properties.switches, "warnings": properties.warnings}
     is_v2 = envelope == "kservev2"

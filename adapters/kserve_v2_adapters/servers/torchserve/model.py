@@ -97,7 +97,7 @@ class HandlerModel(Model):
         except ModuleNotFoundError as error:
             raise LoadError(
                 f"the handler {handler!r} needs the module {error.name!r}; pip install it beside "
-                "kserve-v2, which never installs a model's requirements.txt"
+                "kserve-v2, or list it in the model's requirements.txt"
             ) from None
 
     def _gpu(self) -> int | None:

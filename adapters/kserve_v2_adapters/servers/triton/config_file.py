@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
-from kserve_v2 import Datatype, LoadError, plugins
+from kserve_v2 import Datatype, LoadError, ServerHandle, ServingError, plugins
 
 Config: TypeAlias = dict[str, Any]
 FILE_NAME = "config.pbtxt"
@@ -31,11 +31,13 @@ def read_config(file: Path) -> Config:
     return plugins.config_to_json(message)
 
 
-def with_defaults(config: Mapping[str, Any]) -> Config:
-    """A copy in which every scalar, list and map is present."""
+def with_defaults(config: Mapping[str, Any], server: ServerHandle | None = None) -> Config:
+    """A copy in which every scalar, list and map is present. A worker asks its `server`."""
     try:
+        if server:
+            return server.complete_config(config)
         return plugins.config_to_json(plugins.config_from_json(config))
-    except ValueError as error:
+    except (ValueError, TypeError, ServingError) as error:
         raise LoadError(f"the config is not a valid model configuration: {error}") from None
 
 

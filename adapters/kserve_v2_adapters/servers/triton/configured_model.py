@@ -51,7 +51,7 @@ class ConfiguredModel(Model):
 
     def apply_config(self, completed: Config) -> None:
         """Take the specs and the settings from a config that auto-complete is done with."""
-        self.config = self.reported_config = config = fill_in(completed)
+        self.config = self.reported_config = config = fill_in(completed, self.server)
         folder = self.path.parent
         try:
             check_complete(config)

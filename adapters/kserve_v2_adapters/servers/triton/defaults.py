@@ -4,14 +4,14 @@ import os
 from importlib.metadata import distributions
 from pathlib import Path
 
-from kserve_v2 import LoadError
+from kserve_v2 import LoadError, ServerHandle
 from kserve_v2_adapters.servers.triton.config_file import Config, with_defaults
 
 _ONNX_CPU_INSTANCES = 2
 
 
-def fill_in(given: Config) -> Config:
-    config = with_defaults(given)
+def fill_in(given: Config, server: ServerHandle | None = None) -> Config:
+    config = with_defaults(given, server)
     config["version_policy"] = config.get("version_policy") or {"latest": {"num_versions": 1}}
     sequences = config.get("sequence_batching", {})
     for batching in (config.get("dynamic_batching"), sequences.get("oldest")):
@@ -24,10 +24,12 @@ def fill_in(given: Config) -> Config:
         for field in ("input_pinned_memory", "output_pinned_memory"):
             optimization.setdefault(field, {"enable": True})
         groups = config["instance_group"] or [{"name": config["name"]}]
-        config["instance_group"] = with_defaults({"instance_group": groups})["instance_group"]
+        config["instance_group"] = with_defaults({"instance_group": groups}, server)[
+            "instance_group"
+        ]
         for index, group in enumerate(config["instance_group"]):
             _fill_in_group(config, group, index)
-    return with_defaults(config)
+    return with_defaults(config, server)
 
 
 def _fill_in_group(config: Config, group: Config, index: int) -> None:

@@ -1,19 +1,21 @@
 """Triton's repository: `<name>/config.pbtxt` and `<name>/<version>/<file>`."""
 
 import re
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kserve_v2 import LoadError
-from kserve_v2.plugins import Dialect, Ensemble, ModelSource, Step
+from kserve_v2.plugins import Dialect, Ensemble, ModelSource, Step, read_text
 from kserve_v2_adapters.servers.triton import translation
 from kserve_v2_adapters.servers.triton.backends import BACKENDS, choose_backend
 from kserve_v2_adapters.servers.triton.config_file import (
     FILE_NAME,
     Config,
     file_in,
+    parameter,
     read_config,
     with_defaults,
 )
@@ -30,6 +32,7 @@ DIALECT = Dialect(
     error_phrase=error_phrase,
     short_bounds=True,
 )
+_MODEL_FOLDER = "$$TRITON_MODEL_DIRECTORY"
 _VERSION = re.compile(r"0|[1-9][0-9]*")
 _TRITON_ONLY_FILES = (*BACKENDS["tensorflow"].files, *BACKENDS["tensorrt"].files)
 
@@ -66,6 +69,8 @@ class TritonLayout:
         else:
             origin, given = str(folder), with_defaults(config or {})
         try:
+            if config is not None:
+                _check_given_environment(folder, given, file)
             return self._sources(folder, name, given)
         except LoadError as error:
             raise LoadError(f"{origin}: {error}") from None
@@ -92,13 +97,42 @@ class TritonLayout:
             "auto_complete": self.auto_complete,
             "default_max_batch_size": self.default_max_batch_size,
         }
-        settings = {"instances": len(instances(complete))}  # Each worker's threads depend on it.
+        # Each worker's threads depend on their number.
+        settings = {"instances": len(instances(complete))}
+        if environment := _environment(folder, config):
+            settings["environment"] = str(environment)
         return [
             ModelSource(
                 name, v.name, backend.adapter, v, (v, folder), settings, options, DIALECT, notes
             )
             for v in versions
         ]
+
+
+def _environment(folder: Path, config: Config) -> Path | None:
+    """As in Triton, a relative path starts in the server's working folder."""
+    given = parameter(config, "EXECUTION_ENV_PATH")
+    if not given or config["backend"] != "python":
+        return None
+    if (toml := folder / "model.toml").is_file():
+        options = tomllib.loads(read_text(toml)).get("options", {})
+        if options.get("ignore_execution_env"):
+            return None
+    return Path(given.replace(_MODEL_FOLDER, str(folder))).absolute()
+
+
+def _check_given_environment(folder: Path, config: Config, file: Path) -> None:
+    """A load call's config must not be able to run any program on the machine."""
+    given = parameter(config, "EXECUTION_ENV_PATH")
+    if given and not (
+        file.exists() and given == parameter(read_config(file), "EXECUTION_ENV_PATH")
+    ):
+        parts = Path(given).parts
+        if parts[:1] != (_MODEL_FOLDER,) or ".." in parts:
+            raise LoadError(
+                f"in a load call, EXECUTION_ENV_PATH must lie in {_MODEL_FOLDER}, "
+                f"or be the one in {FILE_NAME}"
+            )
 
 
 def _is_tritons(folder: Path) -> bool:

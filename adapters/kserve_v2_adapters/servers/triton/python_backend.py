@@ -166,13 +166,7 @@ class PythonModel(ConfiguredModel):
             raise LoadError(
                 'a TritonPythonModel needs its own process; remove isolation = "thread"'
             )
-        if packed := parameter(config, "EXECUTION_ENV_PATH"):
-            if not self.options.get("ignore_execution_env"):
-                raise LoadError(
-                    f"EXECUTION_ENV_PATH ({packed}) is not supported: models run in the server's "
-                    "own Python. Install the model's packages there; then remove the parameter, "
-                    "or set ignore_execution_env = true under [options] in model.toml"
-                )
+        if self.options.get("ignore_execution_env") and parameter(config, "EXECUTION_ENV_PATH"):
             self.load_notes = ["EXECUTION_ENV_PATH, as model.toml asks"]
 
     def _import(self, file: Path) -> Any:

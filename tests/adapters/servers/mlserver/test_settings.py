@@ -92,7 +92,7 @@ def test_settings_saved_on_windows_load(tmp_path, encoding):
         (b'{"implementation": "a.B",\n\n"inputs": [{"name": "x"}]}', 'line 3: "inputs"'),
         (b"[]", "JSON object"),
         (b'{"name": "m"}', "implementation"),
-        (b'{"implementation": "a.B", "parameters": {"environment_tarball": "e"}}', "install"),
+        (b'{"implementation": "a.B", "parameters": {"environment_tarball": "e"}}', "m/e does"),
     ],
 )
 def test_a_malformed_file_is_named_and_stops_the_start(tmp_path, settings, text):
@@ -105,7 +105,7 @@ def test_a_malformed_file_is_named_and_stops_the_start(tmp_path, settings, text)
     ("file", "content", "text"),
     [
         ("settings.json", '{"kafka_enabled": true}', "Kafka"),
-        ("environment.tar.gz", "", "install their packages"),
+        ("environment.tar.gz", "", "environment.tar.gz cannot be used"),
     ],
 )
 def test_what_is_not_done_is_refused_by_both_commands(tmp_path, file, content, text):

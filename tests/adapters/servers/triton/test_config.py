@@ -133,7 +133,7 @@ def test_check_gives_each_model_its_verdict(tmp_path):
         "preferred": (PYTHON + "dynamic_batching {preferred_batch_size: [9]}", "from 1 to"),
         "labels": (PYTHON.replace('"y"', '"y" label_filename: "no.txt"'), "no.txt"),
         "warm": (PYTHON + 'model_warmup [{name: "w"}]', "lacks the input 'x'"),
-        "packed": (PYTHON + packed, "ignore_execution_env"),
+        "packed": (PYTHON + packed, "env.tar.gz does not exist"),
     }
     for name, (config, _) in faults.items():
         folder_with(tmp_path, config, name=name)
