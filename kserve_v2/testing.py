@@ -148,6 +148,7 @@ class _Server(Server):
             found.sources = [
                 dataclasses.replace(each, settings={**each.settings, "isolation": "thread"})
                 if str(each.adapter).startswith(_PYTHON_ADAPTER)
+                and not each.settings.get("environment")
                 else each
                 for each in found.sources
             ]

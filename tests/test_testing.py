@@ -2,8 +2,10 @@ import re
 import subprocess
 import sys
 import traceback
+import venv
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -108,3 +110,20 @@ def test_the_guides_tests_pass(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q"]
     only_pytest = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     assert b"3 passed" in subprocess.check_output(command, cwd=tmp_path, env=only_pytest)
+
+
+def test_a_function_in_its_own_environment_opens_a_model_file(tmp_path):
+    venv.create(tmp_path / ".venv", symlinks=True)
+    (packages,) = tmp_path.glob(".venv/lib/*/site-packages")
+    needed = "numpy*", "pydantic*", "annotated_types", "typing_extensions.py", "typing_inspection"
+    for each in (found for name in needed for found in Path(np.__file__).parents[1].glob(name)):
+        (packages / each.name).symlink_to(each)
+    (tmp_path / "model.toml").write_text('environment = ".venv"')
+    (tmp_path / "model.py").write_text(
+        "import sys\nfrom kserve_v2 import open_model\n"
+        f"greeter = open_model({str(ROOT / 'examples/greeter')!r})\n"
+        "def predict(name: str) -> dict:\n"
+        "    return greeter([name]) | {'prefix': sys.prefix}"
+    )
+    with Client(tmp_path) as client:
+        assert client.predict("Ada") == {"greeting": ["Hello, Ada!"], "prefix": f"{tmp_path}/.venv"}

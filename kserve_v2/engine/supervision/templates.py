@@ -12,7 +12,7 @@ import sys
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from importlib.metadata import entry_points
+from importlib.metadata import distribution, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -122,6 +122,10 @@ class Templates:
                 code = code.parent if spec.submodule_search_locations else code
                 with suppress(FileExistsError):
                     (folder / code.name).symlink_to(code)
+        with suppress(FileExistsError):  # `open_model` finds an adapter by its entry point.
+            (record := folder / "kserve_v2.dist-info").mkdir()
+            for name in ("METADATA", "entry_points.txt"):
+                (record / name).write_text(distribution("kserve-v2").read_text(name) or "", "utf-8")
         return folder
 
     @cached_property

@@ -67,6 +67,10 @@ def bill(order: Order) -> Bill:
     return Bill(sum(prices), order.note, prices, {e.count: e.price for e in order.lines})
 
 
+def power(n: int) -> int:
+    return 2**n
+
+
 def first(line: Line) -> int:
     return line.price
 
@@ -134,6 +138,7 @@ FUNCTIONS = (
     echo,
     bill,
     first,
+    power,
     logs,
     shrink,
     totals,
@@ -173,6 +178,7 @@ def texts(*values):
         ("echo", "", [[], [], [], 0]),
         ("echo", {"texts": "one"}, [[], [], ["one"], 0]),
         ("first", {"price": 2}, 2),
+        ("power", "70", 2**70),
         ("first", {"line": {"price": 2}}, 2),
         ("logs", [[0, 8], [-1, 2]], [["-Infinity", 3], [None, 1]]),
         ("logs", {"x": [2, 4]}, [[1, 2]]),
