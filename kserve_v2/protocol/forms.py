@@ -4,9 +4,6 @@ from email.message import Message
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import MultipartParser, parse_options_header
-
 from kserve_v2.protocol.errors import InvalidRequest
 
 MAX_FIELDS = 4096
@@ -39,6 +36,10 @@ def read_urlencoded(body: bytes) -> list[FormField]:
 
 def read_multipart(body: bytes, content_type: str) -> list[FormField]:
     """The fields of a `multipart/form-data` body."""
+    # A model's own environment needs this library only if the model is sent such forms.
+    from python_multipart.exceptions import FormParserError
+    from python_multipart.multipart import MultipartParser
+
     parts: list[tuple[list[tuple[bytearray, bytearray]], list[bytes]]] = []  # headers, and content
     ended = []
 
@@ -64,6 +65,8 @@ def read_multipart(body: bytes, content_type: str) -> list[FormField]:
 
 
 def _field(lines: list[tuple[bytearray, bytearray]], content: bytes) -> FormField:
+    from python_multipart.multipart import parse_options_header
+
     headers = {bytes(name).lower(): value.decode("latin-1") for name, value in lines}
     options = parse_options_header(headers.get(b"content-disposition"))[1]
     if b"name" not in options:

@@ -8,10 +8,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import orjson
 
 from kserve_v2 import Datatype, TensorSpec
 from kserve_v2_adapters.common.dates import SEND_ISO, Dates, has_format, to_iso
+from kserve_v2_adapters.common.json_documents import from_json
 from kserve_v2_adapters.common.tensors import (
     AnyShapeSpec,
     Array,
@@ -143,8 +143,8 @@ class Column:
 
 def _spelled_numbers(cells: Array) -> Array | None:
     """Numbers that came as text, such as "30" from a web form. scikit-learn reads those too."""
-    with suppress(orjson.JSONDecodeError):
-        values = [orjson.loads(each) if type(each) is bytes else each for each in cells]
+    with suppress(ValueError):
+        values = [from_json(each) if type(each) is bytes else each for each in cells]
         if set(map(type, values)) <= {int, float, type(None)} and bytes in map(type, cells):
             numbers = np.array([np.nan if each is None else each for each in values])
             return None if numbers.dtype.hasobject else numbers

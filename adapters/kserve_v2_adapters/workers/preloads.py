@@ -1,7 +1,7 @@
 """The modules that a template imports, so that the workers forked from it share them.
 
 Only what starts no thread and opens no connection on import belongs here. A worker imports all
-else by itself, such as ONNX Runtime and whatever a model's own code uses.
+else by itself, such as TensorFlow and whatever a model's own code uses.
 """
 
 import numpy as np
@@ -22,8 +22,8 @@ _MODULES = {
     "xgboost": ("xgboost",),
     "lightgbm": ("lightgbm",),
     "torch": ("torch",),
-    "huggingface": ("torch",),
-    "mlflow": ("pandas",),
+    "catboost": ("catboost",),
+    "mlflow": ("pandas", f"{_OURS}frameworks.mlflow.files:import_mlflow"),
 }
 
 

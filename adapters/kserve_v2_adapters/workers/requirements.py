@@ -25,7 +25,7 @@ _PACKAGES = {
     "sklearn": ("scikit-learn", "pandas", "treelite>=4.8,<5"),
     "tensorflow": ("tensorflow",),
     "torch": ("torch",),
-    "torchserve": ("torchserve", "torch", "pyyaml"),
+    "torchserve": ("torchserve", "torch", "pyyaml", "python-multipart"),
     "xgboost": ("xgboost",),
 }
 _FOR_MLSERVER = ("fastapi", "pandas")

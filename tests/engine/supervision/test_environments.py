@@ -2,8 +2,10 @@
 
 import json
 import os
+import subprocess
 import sys
 import tarfile
+from importlib.metadata import entry_points
 
 import ml_dtypes
 import numpy as np
@@ -143,6 +145,16 @@ def test_every_datatype_crosses_unchanged(server, size):
         assert received[name].dtype == array.dtype and np.array_equal(received[name], array)
     halves = values.astype(ml_dtypes.bfloat16).tolist()
     assert server.post("echoes", tensor("x", "BF16", halves)).data == {"x": halves}
+
+
+def test_the_adapters_import_with_numpy_alone(root):
+    """BentoML's and MLServer's are left out: those libraries bring what their adapters import."""
+    servers = "kserve.tabular", "torchserve.model", "triton.python_backend", "triton.tensor_backend"
+    modules = {entry.module for entry in entry_points(group="kserve_v2.adapters")}
+    modules |= {f"kserve_v2_adapters.servers.{each}" for each in servers}
+    command = [OTHER / "bin/python", "-c", f"import {', '.join(modules)}"]
+    variables = {"PYTHONPATH": f"{ROOT}:{ROOT / 'adapters'}"}
+    assert subprocess.run(command, env=variables, capture_output=True, text=True).stderr == ""
 
 
 def test_ids_parameters_and_calls_to_other_models_cross_too(server):
