@@ -43,8 +43,10 @@ def read_estimator(file: Path, trusted: Sequence[str] = ()) -> Any:
 
 def version_warnings(file: Path) -> list[str]:
     """For a file that has been read. A bug-fix release keeps the estimators' attributes."""
-    saved, here = saved_version(file), sys.modules["sklearn"].__version__
-    if not saved or saved.split(".")[:2] == here.split(".")[:2]:
+    if not (saved := saved_version(file)):
+        return []
+    here = require("sklearn", extra="sklearn", packages="scikit-learn").__version__
+    if saved.split(".")[:2] == here.split(".")[:2]:
         return []
     return [
         f"{file.name} was saved by scikit-learn {saved}, and may fail or answer differently in "
