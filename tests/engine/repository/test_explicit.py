@@ -2,8 +2,8 @@ import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
+import psutil
 import pytest
 
 from engine.repository.control import (
@@ -285,10 +285,10 @@ def test_an_ensemble_says_which_member_is_at_fault(server, models):
 def test_a_storm_of_calls_leaves_nothing_behind(server, models, threads):
     write_copy(models / "a", 2)
     write_ensemble(models / "e", "a")
-    task = Path(f"/proc/{server.process.pid}/task")
 
     def workers():
-        return [pid for each in task.glob("*/children") for pid in each.read_text().split()]
+        templates = psutil.Process(server.process.pid).children()
+        return [worker for each in templates for worker in each.children()]
 
     def storm(seed):
         choose = random.Random(seed).choice
