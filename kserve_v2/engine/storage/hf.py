@@ -1,8 +1,11 @@
 """A model on the Hugging Face Hub: `hf://owner/model[:revision][/path]`."""
 
 import errno
+import json
 import re
 import shutil
+from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote, unquote
@@ -23,6 +26,7 @@ _OWN_LOADERS = {"model.py", "model.toml", "config.pbtxt", "model-settings.json"}
 _OTHER_FORMS = re.compile(
     r"(onnx|openvino|coreml)/.*|pytorch_model[^/]*|[^/]*\.(h5|msgpack|ot|tflite|onnx|gguf)"
 )
+_ONNX = "onnx/model.onnx"
 _SILENCE_SECONDS = 60
 _UNKNOWN = -1
 
@@ -58,15 +62,44 @@ class HubModel:
             return Listing(self._with_sizes(chosen), is_one_file=True)
         start = self._path + "/" if self._path else ""
         files = {p.removeprefix(start): file for p, file in files.items() if p.startswith(start)}
-        if (
-            "config.json" in files
-            and files.keys() & _SAFETENSORS
-            and not files.keys() & _OWN_LOADERS
-        ):
-            files = {path: file for path, file in files.items() if not _OTHER_FORMS.fullmatch(path)}
+        if "config.json" in files and not files.keys() & _OWN_LOADERS:
+            files = {path: files[path] for path in self._needed(files)}
         return Listing(self._with_sizes(files))
 
     def fetch(self, file: File, target: Path, progress: Progress) -> None:
+        # A model may write to its files, and ONNX Runtime refuses links.
+        shutil.copyfile(self._cached(file, progress), target)
+
+    def _needed(self, files: dict[str, File]) -> Iterable[str]:
+        """Of a transformers model's weights, only the forms that could run here."""
+        has_onnx = _ONNX in files and "tokenizer.json" in files
+        if (
+            has_onnx
+            and (find_spec("onnxruntime") or not find_spec("torch"))
+            and self._encodes(files)
+        ):
+            kept = {_ONNX, f"{_ONNX}_data"}
+            if not find_spec("torch"):
+                files = {path: files[path] for path in files.keys() - _SAFETENSORS}
+            elif not files.keys() & _SAFETENSORS:
+                kept.add("pytorch_model.bin")
+        elif files.keys() & _SAFETENSORS:
+            kept = set()
+        else:
+            return files
+        return [path for path in files if path in kept or not _OTHER_FORMS.fullmatch(path)]
+
+    def _encodes(self, files: dict[str, File]) -> bool:
+        """Whether it embeds or reranks, which are the tasks that use an ONNX file."""
+        try:
+            config = json.loads(self._cached(files["config.json"], lambda _: None).read_bytes())
+            saved_as = config["architectures"][0]
+        except (ValueError, LookupError, TypeError):
+            return "modules.json" in files
+        is_bare = saved_as.endswith("Model") and not saved_as.endswith(("LMHeadModel", "MTModel"))
+        return is_bare or "modules.json" in files or len(config.get("id2label", ())) == 1
+
+    def _cached(self, file: File, progress: Progress) -> Path:
         commit, _, path = file.key.partition("/")
         try:
             cached = hf_hub_download(
@@ -76,8 +109,7 @@ class HubModel:
             if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.ENOSPC):
                 raise OSError(f"{error}; set HF_HOME to a folder for the Hub's cache") from None
             raise
-        # A model may write to its files, and ONNX Runtime refuses links.
-        shutil.copyfile(cached, target)
+        return Path(cached)
 
     def _info(self) -> ModelInfo:
         """Never from the cache, which may hold only a part of the repository, or an older commit.

@@ -1,14 +1,16 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from harness import serve, tensor
+from harness import launch, serve, tensor
 from kserve_v2 import LoadError
 from kserve_v2_adapters.frameworks.huggingface.model import HuggingFaceModel
+from kserve_v2_adapters.servers.kserve.huggingface import KServeHuggingFace
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = [
@@ -111,6 +113,16 @@ def test_the_query_sets_the_tasks_parameters(server, sst2):
     assert declared["truncation"] == {"type": "boolean", "default": True}
 
 
+def test_pairs_are_read_as_pairs(server, sst2):
+    pairs = [["A joy?", "A dull mess."], ["Dull?", "No, a joy. " * 200]]
+    expected = nearly([sst2({"text": a, "text_pair": b}, truncation=True) for a, b in pairs])
+    assert documents(server, "sst2", pairs, truncation=True) == expected
+    named = {"input": "A joy?", "text_pair": "A dull mess."}
+    [answer] = server.request("POST", "/predictions/sst2", named).json["output"]
+    assert json.loads(answer) == expected[0]
+    assert "the pair that ends with" in post(server, "sst2", pairs).error
+
+
 def test_a_long_text_is_refused_or_truncated(server, sst2):
     text = "An unforgettably lovely film. " * 80 + "Dull. " * 300
     reply = post(server, "sst2", ["fine", text])
@@ -154,7 +166,6 @@ def test_batching_stays_off_where_it_would_change_answers(server):
     for model in ("sst2", "embed/1", "tag", "fill", "zero"):
         assert f"{model}: batching is on" in server.log
     assert 'fourier: batching is off (output "output" changes' in server.log
-    assert "write: batching is off" in server.log
 
 
 @pytest.mark.parametrize(
@@ -184,9 +195,12 @@ def test_numbers_are_not_text(server):
     ("options", "words"),
     [
         ({}, "has no tokenizer"),
-        ({"task": "image-classification"}, "is not served"),
+        ({"task": "depth-estimation"}, "is not served"),
         ({"parameters": {"top_k": 1}}, "options.parameters"),
         ({"tusk": "ner"}, 'did you mean "task"'),
+        ({"max_pixels": 5}, 'has no option "max_pixels"'),
+        ({"backend": "onnx"}, "has no onnx/model.onnx"),
+        ({"task": "question-answering"}, "not trained for this task"),
     ],
 )
 def test_load_errors_name_the_fix(tmp_path, options, words):
@@ -195,3 +209,42 @@ def test_load_errors_name_the_fix(tmp_path, options, words):
     model.path, model.options = tmp_path, options
     with pytest.raises(LoadError, match=words):
         model.load()
+
+
+def test_kserves_flags_give_its_v1_and_v2_answers(sst2):
+    flags = [f"--model_id={SST2}", "--task", "sequence_classification", "--return_probabilities"]
+    flags += [
+        "--model_name=m",
+        "--max_length=8",
+        "--host=127.0.0.1",
+        "--http_port=0",
+        "--grpc_port=0",
+    ]
+    cut = sst2.tokenizer(TEXTS[2:4], truncation=True, max_length=8, return_tensors="pt")
+    chances = sst2.model(**cut).logits.softmax(1).tolist()
+    expected = nearly([{"0": bad, "1": good} for bad, good in chances])
+    with launch("container", *flags, env={"OMP_NUM_THREADS": "1"}) as server:
+        reply = server.request("POST", "/v1/models/m:predict", {"instances": TEXTS[2:4]})
+        assert reply.json == {"predictions": expected}
+        assert list(map(json.loads, post(server, "m", TEXTS[2:4]).data["output-0"])) == expected
+        assert server.request("POST", "/v1/models/m:predict", {"instances": [1]}).status == 400
+
+
+@pytest.mark.parametrize("folder", ["zero", "tag", "fill", "embed/1"])
+def test_kserves_answer_for_each_task(repository, folder):
+    model, texts = KServeHuggingFace(), [f"{text}[MASK]" for text in TEXTS[:3]]
+    model.path, model.options = repository / folder, {"kserve": {"backend": "huggingface"}}
+    model.load()
+    context = SimpleNamespace(request=SimpleNamespace(http=None, outputs=()))
+    [(name, answer)] = model.predict({"x": np.array(texts, object)}, context).items()
+    library = transformers.pipeline(model.model.task, str(model.path))
+    padded = library.tokenizer(texts, padding=True, return_tensors="pt")
+    best = library.model(**padded)[0].argmax(-1)
+    if folder == "embed/1":
+        means = [np.mean(library(text)[0], axis=0) for text in texts]
+        expected = nearly([(mean / np.linalg.norm(mean)).tolist() for mean in means])
+    elif folder == "fill":
+        expected = [library(text)[0]["token_str"] for text in texts]
+    else:
+        expected = (best[:, None] if folder == "tag" else best).tolist()
+    assert (name, answer.tolist()) == ("output-0", expected)

@@ -33,6 +33,20 @@ def test_weights_are_fetched_in_one_form_only(hub):
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == needed
 
 
+@pytest.mark.parametrize(
+    ("saved_as", "weights"),
+    [("BertModel", ["onnx/model.onnx"]), ("GPT2LMHeadModel", [])],
+)
+def test_only_an_encoders_plain_onnx_file_is_fetched(hub, saved_as, weights):
+    needed = ["config.json", "model.safetensors", "tokenizer.json"]
+    hub.files = dict.fromkeys([*needed, "onnx/model.onnx", "onnx/model_qint8.onnx"], "x")
+    hub.files["config.json"] = f'{{"architectures": ["{saved_as}"]}}'
+    code = "from kserve_v2.engine.storage.urls import *; print(*open_remote('hf://acme/m').list().files)"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], text=True).split() == needed + weights
+    )
+
+
 def test_a_load_call_fetches_only_changes_and_a_fault_leaves_the_old_copy(hub):
     hub.files = reader("a", 2) | reader("b", 3)
     with serve("hf://acme/models", "--model-control-mode=explicit", "--load-model=a") as server:

@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
         return platforms.serve_on_sagemaker()
     if command is None:
         given = model_server.parse(arguments)
-        _wait_for([given.model_dir])
+        _wait_for([] if given.model_id else [given.model_dir])
         return model_server.serve(given)
     commands = entry_points(group="kserve_v2.commands")
     if command[0] in ("tritonserver", "mlserver", "tensorflow_model_server"):

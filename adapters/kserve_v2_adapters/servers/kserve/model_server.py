@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from kserve_v2 import LoadError, Server
 from kserve_v2.plugins import (
@@ -19,6 +20,7 @@ from kserve_v2_adapters.servers.kserve.folders import (
     is_unnamed_model,
     table_model,
 )
+from kserve_v2_adapters.servers.kserve.huggingface_flags import HuggingFaceLayout, add_flags
 from kserve_v2_adapters.servers.kserve.layout import KServeLayout
 from kserve_v2_adapters.servers.triton.command import count, port
 
@@ -26,16 +28,9 @@ log = logging.getLogger("kserve_v2.adapters")
 
 MODELS = "/mnt/models"
 _NO_TLS = "use --tls-cert and --tls-key, which cover gRPC too"
-_IN_TOML = "put the model in storageUri, and its options in model.toml"
-_HUGGING_FACE_FLAGS = """
-    --model_id --model_revision --tokenizer_revision --task --dtype --max_length --max_model_len
-    --return_probabilities --return_raw_logits --return_token_type_ids --return_offsets_mapping
-    --disable_lower_case --disable_special_tokens
-"""
 # To ignore one of these would leave the server unprotected, or change the answers.
-_REFUSED = {"--ssl_certfile": _NO_TLS, "--ssl_keyfile": _NO_TLS} | dict.fromkeys(
-    _HUGGING_FACE_FLAGS.split(), _IN_TOML
-)
+_REFUSED = {"--ssl_certfile": _NO_TLS, "--ssl_keyfile": _NO_TLS}
+_REFUSED["--return_offsets_mapping"] = "use kserve-v2 serve, whose token classifier gives offsets"
 _REFUSED["--predictor_host"] = "serve the model itself, or put a transformer in front of it"
 
 
@@ -58,7 +53,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--enable_grpc", type=boolean, default=True, help="whether to open the gRPC port")
     add("--framework", type=str.lower, help="sklearn, xgboost or lightgbm: read only its files")
     add("--nthread", type=count, help="threads for one call")
-    add("--workers", type=count, default=1, help="processes for each tabular model")
+    add("--workers", type=count, default=1, help="processes for each tabular or Hugging Face model")
     add("--grpc_max_receive_message_length", type=count, help="largest gRPC request")
     add(
         "--max_request_bytes",
@@ -66,6 +61,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         default=variable("KSERVE_V2_MAX_REQUEST_BYTES", 64 << 20),
         help="largest request",
     )
+    add_flags(parser)
     add_operations_flags(parser)
     given, rest = parser.parse_known_args(arguments)
     given.ignored = list(dict.fromkeys(each.split("=")[0] for each in rest if each[:2] == "--"))
@@ -86,8 +82,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def serve(given: argparse.Namespace) -> int:
     configure_logging({})
-    with local_copy(given.model_dir) as folder:
-        _serve_folder(folder, given)
+    # A model from the Hub is read from the Hub's cache, so its own folder stays empty.
+    with TemporaryDirectory() if given.model_id else local_copy(given.model_dir) as folder:
+        _serve_folder(Path(folder), given)
     return 0
 
 
@@ -103,15 +100,16 @@ def _serve_folder(folder: Path, given: argparse.Namespace) -> None:
             )
     except OSError as error:
         raise LoadError(f"--model_dir {error.filename}: {error.strerror}") from None
-    if ignored := given.ignored + ["--workers"] * (given.workers > 1 and not is_tabular):
+    name = given.model_name if is_unnamed else None
+    tables = KServeLayout(name, given.framework, given.probabilities, given.workers or 1)
+    layout = HuggingFaceLayout.asked_by(given) or (tables if is_tabular else None)
+    if ignored := given.ignored + ["--workers"] * (given.workers > 1 and not layout):
         log.info("these flags have no effect here: %s", listed(ignored))
     if given.nthread:
         os.environ["OMP_NUM_THREADS"] = str(given.nthread)  # Workers inherit it.
-    name = given.model_name if is_unnamed else None
-    layout = KServeLayout(name, given.framework, given.probabilities, given.workers or 1)
     Server(
         folder,
-        layout=layout if is_tabular else None,
+        layout=layout,
         name=name,
         host=given.host,
         http_port=given.http_port,

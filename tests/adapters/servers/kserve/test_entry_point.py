@@ -146,7 +146,7 @@ def test_our_own_commands_run(image):
         (["--model_dir=/mnt/models/gone"], [], "gone: No such file"),
         (["--model_dir=/mnt/models"], ["a.pkl", "b.bst"], '"a.pkl", "b.bst"; keep one'),
         (["--ssl_certfile", "a.pem"], [], "--ssl_certfile is not supported"),
-        (["--disable_lower_case"], [], "--disable_lower_case is not supported"),
+        (["--return_offsets_mapping"], [], "--return_offsets_mapping is not supported"),
         (["--http_port", "many"], [], "--http_port: invalid port"),
         (["sevre"], [], '"sevre" is not a command'),
     ],

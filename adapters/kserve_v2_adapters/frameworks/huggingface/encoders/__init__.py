@@ -1,0 +1,1 @@
+"""Models that read a text once and give numbers for it: embeddings and reranking."""
