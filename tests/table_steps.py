@@ -41,5 +41,13 @@ def parse_leniently(frame):
     return pd.to_datetime(frame["seen"], errors="coerce").dt.month.fillna(0).to_frame()
 
 
+def month_after_day(frame):
+    return pd.to_datetime(frame["seen"], format="mixed", dayfirst=True).dt.month.to_frame()
+
+
+def leading_day(frame):
+    return frame["seen"].str[:2].astype(int).to_frame()
+
+
 def hour(frame):
     return frame["seen"].dt.hour.fillna(0).to_frame()

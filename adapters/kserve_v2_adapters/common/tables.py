@@ -103,13 +103,7 @@ class Table:
         """`pd.to_datetime` takes milliseconds for nanoseconds. Only a trial shows who calls it."""
 
         def answer(name: str, values: Any) -> Any:
-            try:
-                result = method(frame.assign(**{name: values}))
-            except Exception:
-                return None
-            return pickle.dumps(
-                result.toarray() if hasattr(result, "toarray") else np.asarray(result).tolist()
-            )
+            return trial(lambda: method(frame.assign(**{name: values})))
 
         for name in frame.columns if self._has_own_code else ():
             column = self._column(name)
@@ -283,6 +277,17 @@ class Table:
         import pandas as pd
 
         return pd.Series(texts)
+
+
+def trial(call: Callable[[], Any]) -> bytes | None:
+    """What a model answers, in a form that can be compared. None if it refuses."""
+    try:
+        result = call()
+    except Exception:
+        return None
+    return pickle.dumps(
+        result.toarray() if hasattr(result, "toarray") else np.asarray(result).tolist()
+    )
 
 
 def _categorical(column: Column, values: Array) -> Any:

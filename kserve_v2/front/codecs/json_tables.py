@@ -7,7 +7,13 @@ from typing import Any
 
 from kserve_v2.front.codecs.json_text import MAX_VALUES
 from kserve_v2.front.codecs.plain_inputs import from_columns, from_rows, is_record, records_in
-from kserve_v2.front.codecs.table_inputs import Columns, from_table, named_columns
+from kserve_v2.front.codecs.table_inputs import (
+    NAMELESS,
+    Columns,
+    from_table,
+    named_columns,
+    nameless_input,
+)
 from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
 from kserve_v2.protocol.messages import Parameters, Tensors
 from kserve_v2.protocol.specs import Signature
@@ -22,6 +28,8 @@ def from_document(
 ) -> Tensors:
     """`given` is a list of rows, or an object. `is_table` is as for `from_rows`."""
     if signature.takes_table and given:
+        if _are_cells(rows := [given] if is_record(given) else given, signature):
+            return from_table({NAMELESS: rows}, signature)
         read = _from_object if is_record(given) else _from_list
         if (columns := read(given, signature)) is not None:
             return from_table(columns, signature)
@@ -40,6 +48,8 @@ def from_frame(document: dict[str, Any], signature: Signature) -> Tensors:
         return from_table(_from_split(given, signature), signature)
     if type(given) is not list or not given:
         raise InvalidRequest(f"{quoted(key)} must be a list of objects, got {quoted(given)}")
+    if _are_cells(given, signature):
+        return from_table({NAMELESS: given}, signature)
     if not is_record(given[0]):
         return from_rows(given, signature)
     return from_table(_from_records(given, signature), signature)
@@ -57,6 +67,12 @@ def read_params(document: dict[str, Any]) -> Parameters:
     }
 
 
+def _are_cells(rows: list[Any], signature: Signature) -> bool:
+    """Whether each record is one value, as for an MLflow model whose hint is a list of objects."""
+    spec = nameless_input(signature)
+    return bool(spec and spec.json) and is_record(rows[0]) and NAMELESS not in rows[0]
+
+
 def _from_list(rows: list[Any], signature: Signature) -> Columns | None:
     """None if the rows are a tensor's."""
     first = rows[0]
@@ -70,8 +86,7 @@ def _from_list(rows: list[Any], signature: Signature) -> Columns | None:
         return None
     if _holds_tensors(first, signature, 1):
         return None
-    flat = _flat_values(first, signature)
-    if flat and len(flat) == len(first) and {type(each) for each in flat} in ({list}, {dict}):
+    if _flat_values(first, signature) and set(map(type, first.values())) in ({list}, {dict}):
         # KServe's form: each object holds some rows of every column.
         parts = [
             (_from_object(row, signature) if is_record(row) else None) or _not_a_record(index, row)

@@ -52,13 +52,14 @@ def from_body(body: bytes, content_type: str, signature: Signature, found: Found
     if kind in VAGUE_TYPES and _JSON_START.match(body):
         if only is None:
             return _from_json(body, signature, found)
+        document = None
         with suppress(InvalidRequest):  # Unless it names the input, it is that input's text.
             document = parse_document(body)
             row = document[0] if type(document) is list and document else document
-            if (is_record(row) and only.name in row) or (
-                signature.takes_table and _is_table(document, kind)
-            ):
+            if is_record(row) and only.name in row and not signature.takes_table:
                 return _from_json(body, signature, found)
+        if signature.takes_table and _is_table(document, kind, only.name):
+            return _from_json(body, signature, found)
     if kind in VAGUE_TYPES and kind != "text/plain" and only and _is_documents(body, signature):
         kind = _CSV[0]
     if kind in _CSV or (
@@ -83,10 +84,10 @@ def _only_bytes_input(signature: Signature) -> TensorSpec | None:
     return needed[0] if len(needed) == 1 and needed[0].datatype is Datatype.BYTES else None
 
 
-def _is_table(document: Any, kind: str) -> bool:
+def _is_table(document: Any, kind: str, only: str) -> bool:
     """Whether JSON of no stated type has a table's form, and so is not one text."""
-    if type(document) is list:
-        return True
+    if type(document) is not dict or only in document:
+        return document is not None
     keys = document.keys() - _BESIDE_ROWS
     return kind != "text/plain" and (len(keys) == 1 or "data" in keys)
 

@@ -176,6 +176,10 @@ def homes(tmp_path_factory):
     ):
         add(name, make_pipeline(step, last).fit(pair, TARGET), toml=batched)
 
+    for step in table_steps.month_after_day, table_steps.leading_day:
+        dates = make_pipeline(FunctionTransformer(step), Ridge()).fit(DAY_FIRST, [1, 2, 4])
+        add(step.__name__, dates, toml="max_batch_size = 0")
+
     steps = make_column_transformer(*(each[1:] for each in random_pipeline(0)[0].transformers[:2]))
     pipeline = make_pipeline(steps, Ridge()).fit(TRAINING[["age", "income", "city"]], TARGET)
     columns = Schema(
@@ -197,6 +201,10 @@ def homes(tmp_path_factory):
     )
     (root / "towns/model.toml").write_text(THREAD)
     calls["towns"] = towns.predict
+    script = tmp_path_factory.mktemp("hinted") / "hinted.py"
+    script.write_text(HINTED)
+    mlflow.pyfunc.save_model(root / "hinted", python_model=str(script), pip_requirements=[])
+    (root / "hinted/model.toml").write_text(THREAD)
     source = """
         class Gaps(Model):
             def predict(self, inputs, context):
@@ -206,6 +214,17 @@ def homes(tmp_path_factory):
     return root, calls
 
 
+HINTED = """
+import mlflow, pydantic
+class Order(pydantic.BaseModel):
+    count: int
+    items: list[str]
+class Own(mlflow.pyfunc.PythonModel):
+    def predict(self, model_input: list[Order], params=None):
+        return [each.count * len(each.items) for each in model_input]
+mlflow.models.set_model(Own())
+"""
+DAY_FIRST = pd.DataFrame({"seen": ["31/12/2024", "03/05/2024", "11/02/2023"]})
 HOURS = pd.DataFrame(
     {"seen": pd.date_range("2024-03-20", periods=40, freq="17h", tz="Europe/Oslo")}
 )
@@ -365,6 +384,14 @@ def test_a_model_with_no_signature_takes_a_table_of_one_column(server, homes):
         np.testing.assert_allclose(only(post(server, "towns", body)), expected)
 
 
+def test_records_are_the_objects_of_an_mlflow_type_hint(server):
+    orders = [{"count": 2, "items": ["a", "b"]}, {"count": 5, "items": ["c"]}]
+    for body in orders, {"inputs": orders}, {"dataframe_records": orders}:
+        assert only(post(server, "hinted", body)) == [4, 5]
+    assert only(v1(server, "hinted", {"instances": orders})) == [4, 5]
+    assert only(post(server, "hinted", orders[0])) == [4]
+
+
 def test_numbers_may_be_text_and_generate_takes_a_gap(server, homes):
     record = RECORD | {"city": None}
     [expected] = homes[1]["pipeline0"](frame_of([RECORD, record]))[1:]
@@ -426,6 +453,7 @@ def dated(*days):
         ("documents", "text\ngood\n\nbad\n", "line 3 of the CSV file is empty"),
         ("documents", 'text\ngood\n""\nbad\n', "row 1 is missing"),
         ("matrix", "a,b\n1,2\n,\n3,4\n", "line 3 of the CSV file is empty"),
+        ("documents", {"instances": []}, "there are no rows"),
         ("matrix", ",\n3,4\n", "line 1 of the CSV file is empty"),
         ("unsigned", "30,2.5,Oslo\n41,3,Lima\n", "line 1 of the CSV file may be a header or a row"),
         ("xgb", "city,age,income,rooms\nLima,0,0,\nOslo,0,0,\nTotal,0,0,\n", "line 4"),
@@ -454,6 +482,12 @@ def test_a_column_settles_the_order_of_day_and_month_for_its_own_request(server,
     assert doubtful.status == 400
     for reply, days in zip(replies, spellings.values(), strict=True):
         np.testing.assert_allclose(only(reply), homes[1]["pipeline0"](frame_of(dated(*days))))
+
+
+@pytest.mark.parametrize("model", ["month_after_day", "leading_day"])
+def test_code_that_expects_the_day_first_gets_dates_as_they_were_sent(server, homes, model):
+    answer = only(post(server, model, DAY_FIRST.to_dict("records")))
+    np.testing.assert_allclose(answer, homes[1][model](DAY_FIRST))
 
 
 def test_the_timezone_option_keeps_the_hour_and_its_lack_is_logged_once(server, homes):

@@ -1,7 +1,8 @@
 """Works out the table that an estimator takes: from what it recorded, then by trying it."""
 
+import datetime
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -14,12 +15,13 @@ from kserve_v2_adapters.common.dates import Dates
 from kserve_v2_adapters.common.loading import require
 from kserve_v2_adapters.common.samples import WORDS
 from kserve_v2_adapters.common.table_samples import samplers
-from kserve_v2_adapters.common.tables import SINGLE_INPUT, Form, Table
+from kserve_v2_adapters.common.tables import SINGLE_INPUT, Form, Table, trial
 from kserve_v2_adapters.common.tensors import Tensors, listed, quoted
 from kserve_v2_adapters.frameworks.sklearn.boosters import read_categoricals
 from kserve_v2_adapters.frameworks.sklearn.columns import describe, fitted_shape, steps_of
 
 _MOST_GUESSES, _MOST_DATE_TRIALS = 300, 32
+_DAYS = [datetime.date(2024, 5, 31), *(datetime.date(2024, n, 13 - n) for n in range(1, 13))]
 
 
 def find_table(
@@ -125,14 +127,24 @@ def _find_parsed_dates(table: Table, method: Callable[[Any], Any], row: Tensors)
         )
         if _accepts(table, method, date) and not _accepts(table, method, word):
             column.kind, column.categories, row = Kind.TEXT, (), date
-            # Code that expects the day first misreads ISO dates, so it gets the caller's own text.
-            pair = {name: np.repeat(values, 2) for name, values in row.items()}
-            pair[column.name] = np.array([b"2024-05-03", b"2024-05-31"], object)
-            column.is_parsed = _accepts(table, method, pair)
+            column.is_parsed = _reads_iso(table, method, row, column.name)
             if column.is_parsed and column.dates.zone:
                 column.kind = Kind.DATE
                 column.kind = Kind.DATE if _accepts(table, method, row) else Kind.TEXT
     return row
+
+
+def _reads_iso(table: Table, method: Callable[[Any], Any], row: Tensors, name: str) -> bool:
+    """Code that expects another spelling misreads ISO dates, so it gets the caller's own text."""
+
+    def answer(spelling: str, days: Sequence[datetime.date]) -> bytes | None:
+        rows = {key: np.repeat(values, len(days)) for key, values in row.items()}
+        rows[name] = np.array([day.strftime(spelling).encode() for day in days], object)
+        return trial(lambda: method(replace(table).features(rows)))
+
+    # pandas goes by the first row, which shows the day in one order and not in the other.
+    iso, local = answer("%Y-%m-%d", _DAYS), answer("%d/%m/%Y", _DAYS)
+    return local in (None, iso) and None not in (iso, answer("%Y-%m-%d", _DAYS[::-1]))
 
 
 def _guess_kinds(table: Table, method: Callable[[Any], Any]) -> Tensors | None:

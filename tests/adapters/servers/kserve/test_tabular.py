@@ -36,6 +36,7 @@ LIGHTGBM = lightgbm.train(
 # KServe's LightGBM server makes a DataFrame of each, in which an absent feature is missing.
 TABLES_WITH_GAPS = [
     [{"c": [1.4, 5.1]}],
+    [{"c": [1.4, 5.1], "customer": ["Ada", "Bo"]}, {"a": [6.3]}],
     [{"d": {"0": 1.8}, "a": {"0": 6.3}}] * 2,
     [{"a": [5.1], "c": [1.4]}, {"b": [3.0, 2.5], "d": [2.1, 1.2]}],
     [[{"a": 5.1}, {"b": 3.5}, {"c": 5.4}, {"d": 2.2}]] * 2,
