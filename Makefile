@@ -18,7 +18,7 @@ test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q kserve_v2 adapters conformance
 	PATH="$$PATH:$(abspath $(KSERVE))/bin" $(BIN)/pytest -n 2 --dist loadfile $(FLAGS)
 
-# Record real Triton's and MLServer's replies, which the tests compare ours with.
+# Record the replies of real Triton, MLServer and KServe, which the tests compare ours with.
 record-peers: $(VENV)/.dev
 	@test -n "$$KSERVE_V2_PEERS" || \
 		{ echo 'Set KSERVE_V2_PEERS to the folder that benchmarks/install-peers filled.'; exit 1; }

@@ -21,7 +21,7 @@ MODELS = HERE / "models"
 class Deployment:
     server: str
     model: str
-    layout: str = "python"  # of the model's folder on kserve-v2: python, triton or joblib
+    layout: str = "python"  # of the model's folder on kserve-v2: python, triton, joblib or script
     batching: bool = True  # Triton's dynamic batcher, which only costs a caller who is alone
 
 
@@ -89,6 +89,13 @@ def write_mlserver(root: Path, model: str, ports: list[int]) -> list[str]:
     return list(variants)
 
 
+def write_script(root: Path, model: str) -> list[str]:
+    """Returns its arguments."""
+    write_code("on_kserve.py", root)
+    shutil.copy(HERE / "kserve_echo.py", root)
+    return [f"--model_name={model}", "--enable_latency_logging=false"]
+
+
 @contextmanager
 def serving(deployment: Deployment, options: Options) -> Iterator[Started]:
     server, model, batching = deployment.server, deployment.model, deployment.batching
@@ -99,6 +106,11 @@ def serving(deployment: Deployment, options: Options) -> Iterator[Started]:
             flags = [f"--model-repository={root}", *port_flags(ports)]
             flags += [f"--{kind}-address=127.0.0.1" for kind in ("http", "grpc", "metrics")]
             command = our_command(server, options, "tritonserver", *flags)
+        elif server not in PEERS and deployment.layout == "script":
+            names, script = [model], write_script(root, model)
+            (root / "model.toml").write_text(f'environment = "{peers}/kserve"')
+            command = [*our_command(server, options, "serve", "model.py", *port_flags(ports)), "--"]
+            command += script
         elif server not in PEERS:
             names = (write_joblib if deployment.layout == "joblib" else write_ours)(root, model)
             command = our_command(server, options, "serve", scratch, *port_flags(ports))
@@ -110,11 +122,8 @@ def serving(deployment: Deployment, options: Options) -> Iterator[Started]:
             command = [str(peers / "mlserver/bin/mlserver"), "start", scratch]
         else:
             names = [model]
-            write_code("on_kserve.py", root)
-            shutil.copy(HERE / "kserve_echo.py", root)
-            command = [str(peers / "kserve/bin/python"), "model.py", f"--model_name={model}"]
+            command = [str(peers / "kserve/bin/python"), "model.py", *write_script(root, model)]
             command += [f"--http_port={ports[0]}", f"--grpc_port={ports[1]}"]
-            command += ["--enable_latency_logging=false"]
         with started(command, ports, names, root) as running:
             yield running
 

@@ -38,6 +38,7 @@ SECTIONS = {
     "inputs": Section("Typed contents and strings", throughput.INPUTS, *_THROUGHPUT),
     "outputs": Section("Large outputs", throughput.OUTPUTS, *_THROUGHPUT),
     "layout": Section("The same Triton model on both", throughput.TRITON_LAYOUT, *_THROUGHPUT),
+    "script": Section("The same KServe script on both", throughput.SCRIPT, *_THROUGHPUT),
     "tables": Section("CSV beside JSON", csv_tables.ROWS, csv_tables.run, csv_tables.report),
     "embeddings": Section("MiniLM embeddings", embeddings.ROWS, embeddings.run, embeddings.report),
     "latency": Section("The forest under Poisson load", latency.ROWS, latency.run, latency.report),

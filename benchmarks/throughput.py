@@ -72,7 +72,15 @@ TRITON_LAYOUT = {
         "Triton's model, forest, JSON, 32 connections", "forest", "json", 32, "triton"
     ),
 }
-ROWS = MAIN | INPUTS | OUTPUTS | TRITON_LAYOUT
+SCRIPT = {
+    "script-v1": Row("4 floats, v1 :predict, 32 connections", "small", "v1", 32, "script"),
+    "script-json": Row("4 floats, JSON, 32 connections", "small", "json", 32, "script"),
+    "script-json-1": Row("4 floats, JSON, 1 connection", "small", "json", 1, "script"),
+    "script-grpc": Row("4 floats, gRPC, 32 connections", "small", "grpc", 32, "script"),
+    "script-large": Row("150,528 floats in, gRPC raw, 4 connections", "large", "grpc", 4, "script"),
+}
+ROWS = MAIN | INPUTS | OUTPUTS | TRITON_LAYOUT | SCRIPT
+_ONLY_PEER = {"triton": "triton", "script": "kserve"}  # that can run a layout
 MOST_CRASHES = 2
 DETAILS = {
     "p50_ms": "p50, ms",
@@ -107,7 +115,7 @@ def run(names: list[str], options: Options) -> Iterator[Record]:
             (name, server): _job(ROWS[name], server)
             for name, server in product(names, options.servers)
             if ROWS[name].model == model
-            and (ROWS[name].layout != "triton" or server not in ("mlserver", "kserve"))
+            and (server not in PEERS or _ONLY_PEER.get(ROWS[name].layout, server) == server)
         }
         with Turns(options) as turns:
             yield from _rounds(turns, jobs, options)

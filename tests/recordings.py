@@ -1,4 +1,4 @@
-"""Replies of real Triton and MLServer, recorded so that comparisons run without them.
+"""Replies of real Triton, MLServer and KServe, recorded so that comparisons run without them.
 
 With KSERVE_V2_PEERS naming the folder that `benchmarks/install-peers` filled, the live servers
 answer instead. `make record-peers` also sets KSERVE_V2_RECORD, which writes their replies down.

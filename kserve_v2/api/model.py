@@ -45,6 +45,9 @@ class Model:
     reported_metadata: Mapping[str, Any] = MappingProxyType({})
     load_notes: Sequence[str] = ()
     load_warnings: Sequence[str] = ()  # ignored too, but these change answers, and so fail `check`
+    # For a worker that holds several models: each one's metadata, by the name that callers use.
+    # A request for one of them has that name in the header ":model".
+    held_models: Mapping[str, Mapping[str, Any]] | None = None
 
     # The server sets these before `load`.
     path: Path  # the folder that holds the model's files
@@ -61,6 +64,10 @@ class Model:
 
     def report_ready(self) -> Any:
         """Whether the model can serve, for readiness probes. May be `async`."""
+        return True
+
+    def report_held_ready(self, name: str) -> Any:
+        """The same, for one of the `held_models`."""
         return True
 
     def predict(self, inputs: Tensors, context: Context) -> Any:

@@ -80,6 +80,7 @@ class Layout(Protocol):
     """Reads another server's folders. It runs in the front process, so it imports no model.
 
     If it has a tuple `file_endings`, `read` also gets each file with such an ending, as `folder`.
+    If it has `takes_file(file)`, that decides for a file that the server was given by name.
     If it has `notes_on(folder)`, a folder in our own layout gets those as its `notes`.
     If it is a server's only layout, its `dialect` words the errors about unknown models.
     """

@@ -45,6 +45,7 @@ def ready(catalog: Catalog, options: Options, http_port: int | None) -> str:
     lines = []
     for model in catalog:
         lines.append(f"  {summary(model)}")
+        lines += [f"    as   {name}" for name in model.held]
         lines += [f"    in   {_spec(spec)}" for spec in model.signature.inputs]
         lines += [f"    out  {_spec(spec)}" for spec in model.signature.outputs]
     lines += [f"  {name} is not served: {each.reason}" for name, each in catalog.absent.items()]

@@ -54,7 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command in others.names:
             status = others[command].load()(arguments[1:])
         else:
+            arguments, its_own = _split_off_a_scripts(list(arguments))
             options = _parser(() if command in ("serve", "check") else others).parse_args(arguments)
+            options.model_arguments = its_own
             status = options.run(options)
     except LoadError as error:
         logs.say(f"kserve-v2: {error}", sys.stderr)
@@ -62,6 +64,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return int(status)
+
+
+def _split_off_a_scripts(words: list[str]) -> tuple[list[str], list[str]]:
+    """Our arguments, and those after `--` if a Python file comes before it."""
+    end = words.index("--") if "--" in words else 0
+    if any(word.endswith(".py") for word in words[:end]):
+        return words[:end], words[end + 1 :]
+    return words, []
 
 
 def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
@@ -106,7 +116,7 @@ def _serve(given: argparse.Namespace) -> int:
     levels = settings_for(logging.getLevelNamesMapping()[given.log_level.upper()])
     configure_logging(levels | {"json": given.log_format == "json"})
     options = {key: getattr(given, key) for key in _SERVE_FLAGS} | flags.operations_options(given)
-    Server(given.path, **options).run()
+    Server(given.path, model_arguments=given.model_arguments, **options).run()
     return 0
 
 

@@ -53,6 +53,7 @@ class Options:
 
     # These have no flag. They are for commands that stand in for another server.
     layout: Layout | None = None  # the only one in which folders are read
+    model_arguments: Sequence[str] = ()  # each model's option `arguments`
     endpoint: Endpoint | None = None
     server_name: str = "kserve-v2"
     tls_for_http: bool = True

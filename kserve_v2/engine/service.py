@@ -115,7 +115,9 @@ class Service:
         signature = model.signature
         return {
             "name": name,
-            "versions": [version] if version else list(filter(None, self.catalog.serving[name])),
+            "versions": [version]
+            if version
+            else list(filter(None, self.catalog.serving.get(name, ()))),
             "platform": signature.platform,
             **({"task": task.name} if (task := task_of(signature)) else {}),
             "inputs": [_tensor_metadata(spec) for spec in signature.inputs],
@@ -127,7 +129,7 @@ class Service:
     def statistics(self, name: str, version: str) -> dict[str, Any]:
         """With no name, of all models; with no version, of all versions."""
         models = [self.catalog.find(name, version)] if name else list(self.catalog)
-        if name and not version:
+        if not version and name in self.catalog.serving:
             models = list(self.catalog.serving[name].values())
         return {"model_stats": [model_statistics(model) for model in models]}
 

@@ -25,6 +25,7 @@ class Description:
     reads_predictions: bool = False
     takes_merged: bool = False  # whether the server may merge its inputs, and cut its outputs
     warnings: tuple[str, ...] = ()
+    held_models: Mapping[str, Mapping[str, Any]] | None = None
 
     def to_plain(self) -> tuple[Any, list[Any]]:
         """A message and its blobs."""

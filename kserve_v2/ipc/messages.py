@@ -144,10 +144,13 @@ class LogSettings(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """Asks the model's `report_ready`."""
+    """Asks the model's `report_ready`, or its `report_held_ready` about this name."""
+
+    name: str
 
 
 class ProbeResult(NamedTuple):
+    name: str
     ready: bool
 
 

@@ -50,6 +50,8 @@ class Dialect:
     v1_columns: bool = False
     # Whether v1's readiness reply also has `model_version_status`.
     v1_version_status: bool = False
+    # Whether `:explain`, v2's infer and gRPC's ModelInfer come unread too, and go back as they are.
+    unread_infer: bool = False
 
 
 def phrased(error: E, dialect: Dialect, model: str) -> E:

@@ -75,6 +75,7 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
         bool(model.reads_predictions),
         takes_merged,
         warnings=tuple(map(str, model.load_warnings)),
+        held_models=as_json(model.held_models),
     )
 
 

@@ -261,8 +261,8 @@ class Runner:
                         del self._state.sequences[slot]
             case LogSettings(values):
                 logs.apply_settings(values)
-            case Probe():
-                threading.Thread(target=self._report_ready, daemon=True).start()
+            case Probe(name):
+                threading.Thread(target=self._report_ready, args=[name], daemon=True).start()
 
     def _cancel(self, ticket: int) -> None:
         with self._admitting:
@@ -278,9 +278,9 @@ class Runner:
                 _ = call.requests  # Its model may look at them later.
         return self._open.get(ticket)
 
-    def _report_ready(self) -> None:
+    def _report_ready(self, name: str) -> None:
         try:
-            ready = self._model.report_ready()
+            ready = self._model.report_held_ready(name) if name else self._model.report_ready()
             if inspect.isawaitable(ready):
                 import asyncio
 
@@ -290,7 +290,7 @@ class Runner:
         except Exception:
             log.exception("the model's readiness check failed")
             ready = False
-        self._channel.tell(ProbeResult(bool(ready)))
+        self._channel.tell(ProbeResult(name, bool(ready)))
 
     def _cancel_all(self) -> None:
         for request in list(self._open.values()):

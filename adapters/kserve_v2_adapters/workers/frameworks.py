@@ -2,7 +2,12 @@
 
 from kserve_v2.plugins import ModelSource
 
-_TRITON_BACKENDS = {"onnxruntime": "onnx", "pytorch": "torch"}
+_TRITON_BACKENDS = {
+    "onnxruntime": "onnx",
+    "openvino": "openvino",
+    "pytorch": "torch",
+    "tensorflow": "tensorflow",
+}
 
 
 def framework_of(source: ModelSource) -> str:

@@ -17,6 +17,7 @@ _PACKAGES = {
     "bentoml": ("bentoml",),
     "catboost": ("catboost", "scikit-learn"),
     "huggingface": ("transformers", "torch"),
+    "kserve": ("kserve",),
     "lightgbm": ("lightgbm",),
     "mlflow": ("mlflow-skinny", "pandas"),
     "onnx": ("onnxruntime", "protobuf"),

@@ -43,6 +43,15 @@ class Catalog:
     def names(self) -> list[str]:
         return sorted(self.serving)
 
+    def called_names(self) -> list[str]:
+        """Those of held models in place of their holders'."""
+        own = {model.name for model in self if model.description.held_models is None}
+        return sorted(own.union(*(model.held for model in self)))
+
+    def holder_of(self, name: str) -> ServedModel | None:
+        models = (model for versions in self.serving.values() for model in versions.values())
+        return next((model for model in models if name in model.held), None)
+
     def default_name(self, wanted: str) -> str:
         """`wanted`, or with none the only model. Empty unless that is serving."""
         if wanted:
@@ -54,9 +63,12 @@ class Catalog:
         """With no version, the highest."""
         versions = self.serving.get(name)
         if versions is None:
+            if not version and (holder := self.holder_of(name)):
+                return holder.held[name]
             raise self._missing(name)
         if not version:
-            return next(reversed(versions.values()))
+            model = next(reversed(versions.values()))
+            return model.held.get(name, model) if model.held else model
         if version not in versions:
             fault = (
                 f"model {quoted(name)} has no version {quoted(version)}; it has {listed(versions)}"

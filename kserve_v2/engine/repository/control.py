@@ -14,7 +14,9 @@ from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, 
 from kserve_v2.engine.repository.disk_threads import SharedScans, read_disk
 from kserve_v2.engine.repository.finder import Finder, Found
 from kserve_v2.engine.repository.fingerprints import fingerprints
+from kserve_v2.engine.repository.held import LOAD, UNLOAD, ask_holder
 from kserve_v2.engine.repository.loader import Loader
+from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.protocol.errors import (
     InvalidRequest,
     LoadError,
@@ -94,15 +96,37 @@ class Control:
         return sorted(self._catalog.index() + entries, key=lambda entry: entry["name"])
 
     async def load(self, name: str, parameters: Parameters) -> None:
+        if holder := self._holder():
+            return await self._in_order(name, partial(self._load_held, holder, name))
         finder, config = self._check_allowed(), _config_in(parameters)
-        await self._in_order(name, partial(self._load, name, finder, config, monotonic()))
+        return await self._in_order(name, partial(self._load, name, finder, config, monotonic()))
 
     async def unload(self, name: str, parameters: Parameters) -> None:
+        if holder := self._holder():
+            return await self._in_order(name, partial(self._unload_held, holder, name))
         self._check_allowed()
         with_members = parameters.get("unload_dependents", False)
         if type(with_members) is not bool:
             raise InvalidRequest(f"unload_dependents must be true or false: {quoted(with_members)}")
-        await self._in_order(name, partial(self._unload, name, with_members))
+        return await self._in_order(name, partial(self._unload, name, with_members))
+
+    def _holder(self) -> ServedModel | None:
+        """The model that takes the load calls, if the server has no use for them."""
+        models = self._catalog if self._options.model_control_mode == "none" else ()
+        holders = (each for each in models if each.description.held_models is not None)
+        return next((m for m in holders if ("POST", LOAD) in m.description.http_routes), None)
+
+    async def _load_held(self, holder: ServedModel, name: str) -> None:
+        if name in {"", ".", ".."} or "/" in name:  # The holder may make a path of it.
+            raise InvalidRequest(f"{quoted(name)} cannot name a model")
+        holder.held[name] = holder.as_held(name, await ask_holder(holder, LOAD, name))
+
+    async def _unload_held(self, holder: ServedModel, name: str) -> None:
+        if not holder.held.pop(name, None):
+            raise NotFound(
+                f"model {quoted(name)} is not loaded; GET /v2/models lists those that are"
+            )
+        await ask_holder(holder, UNLOAD, name)
 
     async def _in_order(self, name: str, action: Callable[[], Awaitable[None]]) -> None:
         """A model's calls act in the order of their arrival, even if a caller leaves."""

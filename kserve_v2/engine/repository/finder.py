@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from kserve_v2.api.source import Layout, ModelSource
-from kserve_v2.engine.repository.model_toml import ModelToml, read_model_toml
+from kserve_v2.engine.repository.model_toml import FILE_NAME, ModelToml, read_model_toml
 from kserve_v2.engine.repository.own_layout import OwnLayout, check_name
 from kserve_v2.protocol.errors import LoadError, quoted
 
@@ -42,6 +42,7 @@ class Finder:
         self.places = list(map(str, self.paths))  # for messages
         self.skipped: list[Path] = []  # by the last scan
         self.own = OwnLayout()
+        self.options: Mapping[str, Any] = {}  # for each model that a scan finds
         self._name = name
         # By repository, the models that each of its entries held at the last whole scan.
         self._held: dict[Path, dict[str, set[str]]] = {}
@@ -65,6 +66,10 @@ class Finder:
                     models[name] = _joined(name, models[name], found) if name in models else found
         for found in models.values():
             found.read_at = began
+            if self.options:
+                found.sources = [
+                    replace(s, options={**s.options, **self.options}) for s in found.sources
+                ]
         if self._name and len(models) > 1:
             raise LoadError(f"--name is for one model, but {path} holds several; leave it out")
         if self._name and models and self._name not in models:
@@ -176,7 +181,7 @@ class Finder:
     def _read_foreign(
         self, folder: Path, name: str, config: Mapping[str, Any] | None
     ) -> list[ModelSource] | None:
-        toml = read_model_toml(folder) if folder.is_dir() else ModelToml()
+        toml = read_model_toml(folder) if folder.is_dir() else _toml_of_script(folder)
         for layout in () if toml.adapter and not self._only_foreign else self._layouts_for(folder):
             if (sources := layout.read(folder, name, config)) is not None:
                 for source in sources:
@@ -193,10 +198,15 @@ class Finder:
         return None
 
     def _layouts_for(self, path: Path) -> list[Layout]:
-        """Any layout may read a folder, but a file only if it claims the ending."""
+        """Any layout may read a folder, but a file only if it claims it."""
         if path.is_dir():
             return self._foreign
-        return [each for each in self._foreign if path.suffix in getattr(each, "file_endings", ())]
+        return [
+            each
+            for each in self._foreign
+            if path.suffix in getattr(each, "file_endings", ())
+            or (path in self.paths and hasattr(each, "takes_file") and each.takes_file(path))
+        ]
 
     def _read_own(self, folder: Path, name: str) -> list[tuple[str, Found]]:
         notes: list[str] = []
@@ -210,6 +220,13 @@ class Finder:
         sources = [replace(source, notes=(*source.notes, *notes)) for source in sources]
         fault = "" if sources else ". ".join(notes)
         return [(name, Found(folder, sources, fault))] if sources or fault else []
+
+
+def _toml_of_script(file: Path) -> ModelToml:
+    """The one beside it, unless that is another file's."""
+    others = {*file.parent.glob("model.*")} - {file, file.with_name(FILE_NAME)}
+    is_its_own = file.suffix == ".py" and (file.stem == "model" or not others)
+    return read_model_toml(file.parent) if is_its_own else ModelToml()
 
 
 def _joined(name: str, one: Found, other: Found) -> Found:

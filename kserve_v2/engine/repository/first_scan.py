@@ -40,6 +40,8 @@ def find_models(
     if any(map(is_url, paths)):
         return RemoteFinder(paths, options.name, options.layout), None
     finder = Finder([Path(path) for path in paths], options.name, options.layout)
+    if options.model_arguments:
+        finder.options = {"arguments": list(options.model_arguments)}
     return finder, first_scan(finder, options)
 
 

@@ -1,9 +1,12 @@
 """One loaded copy of one version of a model."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from copy import copy
+from dataclasses import replace
 from itertools import count
 from time import monotonic
+from typing import Any
 
 from kserve_v2.api.source import Ensemble, ModelSource, Step
 from kserve_v2.engine.scheduling.cache import Hit, ResponseCache, Storing, cache_key
@@ -48,6 +51,7 @@ async def start_scheduler(
 class ServedModel:
     fingerprint = 0
     load_seconds = 0.0
+    held_name = ""  # if it is one of the models that its workers hold
 
     def __init__(self, scheduler: Scheduler | EnsembleScheduler, cache: ResponseCache) -> None:
         self.scheduler = scheduler
@@ -65,6 +69,21 @@ class ServedModel:
         self.submit: Callable[[InferRequest, Listener], Handle] = (
             self._pad_or_look_up if self._pads or self._cache else scheduler.submit
         )
+        self.held: dict[str, ServedModel] = {}
+        for name, metadata in (description.held_models or {}).items():
+            self.held[name] = self.as_held(name, metadata)
+
+    def as_held(self, name: str, metadata: Mapping[str, Any]) -> "ServedModel":
+        """One of the models that its workers hold. They all share its queue."""
+        model, header = copy(self), (b":model", name.encode())
+
+        def submit(request: InferRequest, listener: Listener) -> Handle:
+            request.headers = [*request.headers, header]
+            return self.scheduler.submit(request, listener)
+
+        model.name = model.held_name = name
+        model.description, model.submit = replace(self.description, metadata=metadata), submit
+        return model
 
     @property
     def stats(self) -> Stats:
@@ -83,7 +102,8 @@ class ServedModel:
             return False
         if self.pool is None or not self.description.reports_ready:
             return True
-        return all(await asyncio.gather(*(each.reports_ready() for each in self.pool.instances)))
+        asking = (each.reports_ready(self.held_name) for each in self.pool.instances)
+        return all(await asyncio.gather(*asking))
 
     def _pad_or_look_up(self, request: InferRequest, listener: Listener) -> Handle:
         if self._pads and not request.http:

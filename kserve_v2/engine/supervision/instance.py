@@ -57,7 +57,7 @@ class Instance:
         self.index = source.instance_index
         self._name = quoted(source.name)
         self._encoding = encoding_for(source)
-        self._probe: asyncio.Future[bool] | None = None
+        self._probes: dict[str, asyncio.Future[bool]] = {}  # by a held model's name, or none
         self._loop = asyncio.get_running_loop()
         self._born = self._loop.time()
         self._load_timeout_ms = source.settings.get("load_timeout_ms", Settings.load_timeout_ms)
@@ -166,12 +166,12 @@ class Instance:
     def tell(self, message: Message) -> None:
         self._control.send(message)
 
-    async def reports_ready(self) -> bool:
+    async def reports_ready(self, name: str = "") -> bool:
         """Ask the model itself. Probes that overlap share one question."""
-        if self._probe is None or self._probe.done():
-            self._probe = self._loop.create_future()
-            self.tell(Probe())
-        done, _ = await asyncio.wait([self._probe], timeout=_PROBE_SECONDS)
+        if name not in self._probes:
+            self._probes[name] = self._loop.create_future()
+            self.tell(Probe(name))
+        done, _ = await asyncio.wait([self._probes[name]], timeout=_PROBE_SECONDS)
         return any(answer.result() for answer in done)
 
     def cancel(self, task: Task) -> None:
@@ -237,8 +237,8 @@ class Instance:
             self._limit_load(message.milliseconds)
         elif not isinstance(message, ProbeResult):
             self._handle_calls.receive(message, blobs)
-        elif self._probe and not self._probe.done():
-            self._probe.set_result(message.ready)
+        elif probe := self._probes.pop(message.name, None):
+            probe.set_result(message.ready)
 
     def _on_replies(self, message: Answered | Replied, blobs: list[Any]) -> None:
         if (call := self._calls.get(message.call)) is None:

@@ -54,7 +54,7 @@ def decode_for_endpoint(
     if _LENGTH in headers or _is_v2(document):
         request, encode = (
             decode_document(document, None, target)
-            if document
+            if document and not target.dialect.unread_infer
             else decode_request(body, headers, target)
         )
         encode, lines = partial(_with_size_in_type, encode, endpoint.binary_type), None

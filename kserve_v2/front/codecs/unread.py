@@ -17,11 +17,28 @@ def pass_unread(
     return InferRequest(Form(types_of(inputs)), inputs), _encode
 
 
+def pass_as(
+    path: str, body: bytes, headers: Mapping[bytes, bytes], target: Target
+) -> tuple[InferRequest, Encode]:
+    """For one of the server's own routes, which the model's dialect wants unread."""
+    request, encode = pass_unread(body, headers, target)
+    request.http = "POST", path
+    return request, encode
+
+
+def body_of(response: InferResponse) -> bytes:
+    body = (response.outputs or {}).get("body")
+    if body is None or not body.dtype.hasobject:
+        raise ServingError('a route answers with the BYTES output "body"')
+    return b"".join(filter(None, body.flat))
+
+
 def _encode(response: InferResponse) -> Encoded:
     status = response.parameters.get("status", 200)
     kind = str(response.parameters.get("content_type", "application/octet-stream"))
-    body = (response.outputs or {}).get("body")
-    is_valid = type(status) is int and 200 <= status <= 599 and kind.isprintable()
-    if not is_valid or body is None or not body.dtype.hasobject:
+    if not (type(status) is int and 200 <= status <= 599 and kind.isprintable()):
         raise ServingError('a route answers with the BYTES output "body", and a valid status')
-    return status, b"content-type: %b\r\n" % kind.encode(), b"".join(filter(None, body.flat))
+    lines = b"content-type: %b\r\n" % kind.encode()
+    if length := response.parameters.get("json_length"):  # of a v2 body with binary tensors
+        lines += b"inference-header-content-length: %d\r\n" % int(length)
+    return status, lines, body_of(response)

@@ -12,6 +12,7 @@ from kserve_v2.front.codecs.codec import Encode
 from kserve_v2.front.codecs.json_data import NOT_PLAIN, from_json, nesting_of, packer_for
 from kserve_v2.front.codecs.json_numbers import LONG_BYTES, parse_request
 from kserve_v2.front.codecs.json_text import parse_object
+from kserve_v2.front.codecs.unread import pass_as
 from kserve_v2.front.codecs.v2_responses import BinaryOutputs, encode_response
 from kserve_v2.protocol.datatypes import Array, Datatype, object_array
 from kserve_v2.protocol.errors import InvalidRequest, quoted
@@ -52,6 +53,8 @@ class _Known(NamedTuple):
 def decode_request(
     body: bytes, headers: Mapping[bytes, bytes], target: Target
 ) -> tuple[InferRequest, Encode]:
+    if target.dialect.unread_infer:
+        return pass_as("/v2/models/{name}/infer", body, headers, target)
     if (header_length := headers.get(b"inference-header-content-length")) is None:
         try:
             document = parse_object(body) if len(body) < LONG_BYTES else parse_request(body)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from google.protobuf.message import DecodeError
 
 from kserve_v2.engine.service import Service
+from kserve_v2.front.codecs.unread import body_of, pass_as
 from kserve_v2.front.codecs.v2_grpc import (
     ModelInferRequest,
     decode_request,
@@ -19,6 +20,7 @@ from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse
 from kserve_v2.protocol.target import Target
 
 _WORTH_SPLITTING = 1 << 16
+_PATH = "/inference.GRPCInferenceService/ModelInfer"
 
 
 def parse(kind: Any, payload: bytes) -> Any:
@@ -51,9 +53,19 @@ class GrpcCaller:
 
 class _UnaryCaller(GrpcCaller):
     finish: Callable[[bytes | ServingError], None]
+    payload: bytes  # until it is decoded, or for good if it goes to the model unread
+
+    def decode(self, target: Target) -> InferRequest:
+        if not target.dialect.unread_infer:
+            self.payload = b""
+            return super().decode(target)
+        request, _ = pass_as(_PATH, self.payload, {}, target)
+        request.headers, request.deadline = self._rpc.headers, self._rpc.deadline
+        request.wire_size, self.message = self._size, None
+        return request
 
     def on_response(self, response: InferResponse) -> None:
-        reply = serialize_response(response, self.typed)
+        reply = body_of(response) if self.payload else serialize_response(response, self.typed)
         if response.headers:
             self._rpc.set_reply_headers(response.headers)
         self.finish(reply)
@@ -66,7 +78,7 @@ def start_infer(
     service: Service, payload: bytes, rpc: Rpc, finish: Callable[[bytes | ServingError], None]
 ) -> Handle:
     caller = _UnaryCaller(payload, rpc)
-    caller.finish = finish
+    caller.finish, caller.payload = finish, payload
     return service.infer(caller.message.model_name, caller.message.model_version, caller)
 
 

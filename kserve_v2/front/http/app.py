@@ -72,7 +72,7 @@ def _add_models(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", "/v2/models", "ModelList")
     async def list_models(request: Request) -> Response:
-        return json_reply({"models": service.catalog.names()})
+        return json_reply({"models": service.catalog.called_names()})
 
     started = int(time.time())
 
@@ -83,7 +83,7 @@ def _add_models(routes: Routes, service: Service) -> None:
     @routes.add("GET", "/openai/v1/models", "ModelListV1")
     async def list_models_v1(request: Request) -> Response:
         """In KServe's form and in OpenAI's, which share no key."""
-        names = service.catalog.names()
+        names = service.catalog.called_names()
         return json_reply({"models": names, "object": "list", "data": list(map(as_openai, names))})
 
     extension_routes.add_model_routes(routes, service)

@@ -166,6 +166,8 @@ class HttpCall:
             request.streaming, self._dialect = self._route.as_events, target.dialect
             if self._route is UNREAD:
                 request.http = self.method.decode(), self._place.path
+        elif request.streaming:  # Its codec has passed it on unread.
+            self._route, self.can_stream = UNREAD, True
         return request
 
     def on_response(self, response: InferResponse) -> None:

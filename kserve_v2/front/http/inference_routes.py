@@ -12,7 +12,7 @@ from kserve_v2.front.codecs.openai.transcriptions import read_transcription
 from kserve_v2.front.codecs.predictions import decode_prediction
 from kserve_v2.front.codecs.unread import pass_unread
 from kserve_v2.front.codecs.v1 import decode_invocation, decode_v1
-from kserve_v2.front.codecs.v1_route import by_dialect
+from kserve_v2.front.codecs.v1_route import by_dialect, explain_by_dialect
 from kserve_v2.front.codecs.v2_requests import decode_request
 
 
@@ -95,7 +95,7 @@ ROUTES = (
     InferenceRoute(
         "explain",
         ("/v1/models/{name}/versions/{version}:explain", "/v1/models/{name}:explain"),
-        with_options(decode_v1, explains=True),
+        explain_by_dialect(with_options(decode_v1, explains=True)),
         body="Instances",
         reply="Explanations",
         description="For a model that has the output `contributions`.",

@@ -14,6 +14,8 @@ from kserve_v2 import LoadError
 from kserve_v2_adapters.common.tensors import quoted
 from kserve_v2_adapters.servers.clouds.contracts import on_vertex_ai
 from kserve_v2_adapters.servers.kserve import model_server, platforms
+from kserve_v2_adapters.servers.kserve.scripts.command import serve_script
+from kserve_v2_adapters.servers.kserve.scripts.layout import is_script
 
 _REPOSITORY_FLAGS = ("--model-repository", "--model-store")
 _BASE_PATH_FLAGS = ("--model_base_path",)
@@ -24,6 +26,8 @@ _MOST_WAIT_SECONDS = 600
 def main(arguments: Sequence[str]) -> int:
     # A container's first process ignores any signal for which it has no handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if arguments and is_script(script := Path(arguments[0])):
+        return serve_script(script, arguments[1:])
     command = _command_for(list(arguments))
     if on_vertex_ai() and (command == ["serve"] or not (command or arguments)):
         return platforms.serve_on_vertex_ai()

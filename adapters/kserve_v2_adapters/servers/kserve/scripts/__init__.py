@@ -1,0 +1,1 @@
+"""Runs a script that ends in `ModelServer().start([...])`, on the real `kserve` package."""
