@@ -124,9 +124,12 @@ TASKS = {
         class Talker(Model):
             inputs = [
                 TensorSpec("text_input", "BYTES", [-1], text=True, optional=True),
-                TensorSpec("messages", "BYTES", [-1], text=True, optional=True),
+                TensorSpec("messages", "BYTES", [1], json=True, optional=True),
             ]
-            outputs = [TensorSpec("text_output", "BYTES", [-1])]
+            outputs = [
+                TensorSpec("text_output", "BYTES", [-1]),
+                TensorSpec("finish_reason", "BYTES", [-1], default=False),
+            ]
             request_parameters = {"ending": "."}
 
             def predict(self, inputs, context):
@@ -138,7 +141,7 @@ TASKS = {
                     yield {"text_output": [piece]}
                 while messages[-1]["content"] == "go on" and not context.request.cancelled:
                     time.sleep(0.01)
-                yield {"text_output": [context.parameters["ending"]]}
+                yield {"text_output": [context.parameters["ending"]], "finish_reason": ["length"]}
         """,
     "ranker": """
         class Ranker(Model):

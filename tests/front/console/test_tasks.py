@@ -25,7 +25,7 @@ def test_a_chat_sends_its_history_and_loses_no_question(page, server):
     say(page, MARKUP)
     first = [MARKUP, f"system user {MARKUP}!"]
     expect(turns).to_have_text(first)
-    expect(button(page, "Send")).to_be_visible()
+    expect(page.get_by_role("log")).to_contain_text("cut off at the length limit")
     say(page, "fail")
     expect(page.get_by_role("alert")).to_contain_text("a forbidden word")
     expect(page.get_by_label("Message", exact=True)).to_have_value("fail")
@@ -41,7 +41,8 @@ def test_a_chat_sends_its_history_and_loses_no_question(page, server):
     button(page, "New chat").click()
     expect(turns).to_have_count(0)
     button(page, "Try it").click()
-    expect(send(page).get_by_text("prompt hello.", exact=True)).to_be_visible()
+    page.get_by_label("Values of text_input").fill("one\nprompt")
+    expect(send(page).get_by_text("prompt one prompt.", exact=True)).to_be_visible()
 
 
 def test_documents_are_ranked_for_one_query(page, server):

@@ -27,11 +27,11 @@ function readLines(text, spec) {
   return { data, shape, hint: `${facts} Each line is a ${rows ? "row" : "value"}.${blanks}` };
 }
 
-export function bytesEditor({ name, shape: spec, sample, schema, is_file: isFile }, { keep, draft, takesFiles }) {
+export function bytesEditor({ name, shape: spec, sample, schema, is_file: isFile }, { keep, draft, takesFiles, isProse }) {
   const takesList = !spec || sizeOf(spec) !== 1 || spec.includes(-1);
   const texts = sample.data.length === 1 ? Array(Math.min(sizeOf(sample.shape), 32)).fill(sample.data[0]) : sample.data;
   const box = keep("values", valuesBox(name, texts.join("\n"), { class: "text" }));
-  const [isWhole, wholeLabel] = checkbox("Send all the lines as one value", texts.length === 1 && texts[0].includes("\n"));
+  const [isWhole, wholeLabel] = checkbox("Send all the lines as one value", texts.length === 1 && (isProse || texts[0].includes("\n")));
   keep("whole", isWhole);
   const first = sample.files.map((text, at) => madeFile(fromBase64(text), `sample-${name.replace(/\W/g, "")}${at || ""}`));
   const picker = takesFiles && schema["x-kind"] !== "text" && filePicker({ text: "Upload files", label: `Files for ${name}`, draft, first, multiple: takesList });

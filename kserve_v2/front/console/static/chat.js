@@ -23,6 +23,7 @@ export function chat(model, server, leaving) {
   const streamed = { ...model, streaming: true }; // Any model can answer as a stream.
   const draft = draftOf(`${model.name}/chat`);
   const spec = model.inputs.find((each) => each.name === "messages");
+  const outputs = ["text_output", "finish_reason", "completion_tokens"].filter((name) => model.outputs.some((each) => each.name === name));
   const box = draft.keep("message", html("textarea", { rows: 1, class: "text", placeholder: "Write a message", "aria-label": "Message" }));
   const system = draft.keep("system", html("textarea", { rows: 2, class: "text", placeholder: "None" }));
   const parameters = parameterFields(model, draft);
@@ -39,7 +40,7 @@ export function chat(model, server, leaving) {
     ];
     const input = { name: "messages", datatype: "BYTES", shape: spec.shape.map(() => 1), data: [JSON.stringify(messages)] };
     const json = spec.json && { json: spec.shape.join() === "1" ? messages : [messages] };
-    return { model: streamed, inputs: [{ ...input, ...json }], outputs: [], parameters: parameters.read() };
+    return { model: streamed, inputs: [{ ...input, ...json }], outputs, parameters: parameters.read() };
   }
 
   function showTurns(all) {

@@ -25,13 +25,13 @@ function tagsOf({ datatype, json, shape, schema }) {
 }
 
 /** `spec` has the input's `sample`. Its `shape` is null if the model does not declare it. */
-export function inputField(declared, draft, { takesFiles, isColumn }) {
+export function inputField(declared, draft, manner) {
   const spec = { schema: {}, ...declared };
   const { name, datatype, sample, schema } = spec;
   const hasDefault = spec.optional && (schema.default ?? null) !== null;
   // Typing is not carried over to an input whose type has changed.
   const keep = (part, control) => draft.keep(JSON.stringify([name, datatype, spec.shape, part]), control);
-  const editor = editorFor(spec)(spec, { keep, draft, takesFiles: takesFiles && !isColumn, isColumn });
+  const editor = editorFor(spec)(spec, { keep, draft, ...manner });
   const title = html("strong", { class: "mono" }, name);
   const [included, includedLabel] = checkbox(title, sample.included);
   const canOmit = (spec.optional && !hasDefault) || !sample.included;

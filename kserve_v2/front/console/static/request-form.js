@@ -76,7 +76,7 @@ export function requestForm(model, draft) {
   const isColumn = model.takes_table && model.inputs.length > 1;
   const list = html("div", { class: `fields${isColumn ? " compact" : ""}` });
   function add(spec) {
-    fields.push(inputField(spec, draft, { takesFiles, isColumn }));
+    fields.push(inputField(spec, draft, { takesFiles: takesFiles && !isColumn, isColumn, isProse: ["generate", "answer"].includes(model.task) }));
     list.append(fields.at(-1).element);
   }
   // A model may have an example for inputs that it does not declare.
