@@ -67,16 +67,19 @@ def write_triton(root: Path, model: str, batching: bool) -> list[str]:
     return [model]
 
 
-def write_mlserver(root: Path, model: str, ports: list[int]) -> list[str]:
-    """Its batcher helps some rows and hurts others, so the model is there with and without."""
-    settings = dict(zip(("http_port", "grpc_port", "metrics_port"), ports, strict=True)) | {
+def mlserver_settings(ports: list[int]) -> dict[str, object]:
+    return dict(zip(("http_port", "grpc_port", "metrics_port"), ports, strict=True)) | {
         "host": "127.0.0.1",
         "parallel_workers": 0,
         "debug": False,
         "gzip_enabled": False,
         "metrics_endpoint": None,
     }
-    (root / "settings.json").write_text(json.dumps(settings))
+
+
+def write_mlserver(root: Path, model: str, ports: list[int]) -> list[str]:
+    """Its batcher helps some rows and hurts others, so the model is there with and without."""
+    (root / "settings.json").write_text(json.dumps(mlserver_settings(ports)))
     variants = {model: {}}
     if FUNCTIONS[model].max_batch_size:
         variants[f"{model}-batched"] = {"max_batch_size": 32, "max_batch_time": 0.005}

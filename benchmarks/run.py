@@ -16,6 +16,7 @@ from pathlib import Path
 import csv_tables
 import embeddings
 import growth
+import idle_models
 import latency
 import many_models
 import throughput
@@ -43,6 +44,7 @@ SECTIONS = {
     "embeddings": Section("MiniLM embeddings", embeddings.ROWS, embeddings.run, embeddings.report),
     "latency": Section("The forest under Poisson load", latency.ROWS, latency.run, latency.report),
     "growth": Section("Large requests", growth.ROWS, growth.run, growth.report),
+    "idle": Section("Idle models", idle_models.ROWS, idle_models.run, idle_models.report),
     "models": Section("Many models", many_models.ROWS, many_models.run, many_models.report),
 }
 

@@ -10,6 +10,8 @@ import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 
 import psutil
@@ -95,8 +97,10 @@ def started(
             stderr=log,
         )
         children: list[psutil.Process] = []
+        is_up = partial(is_ready, ports[0])
         try:
-            while not (all(is_ready(ports[0], name) for name in models) and _listens(ports[1])):
+            awaited = list(models) or [""]
+            while (awaited := list(dropwhile(is_up, awaited))) or not _listens(ports[1]):
                 if process.poll() is not None or time.monotonic() - began > 180:
                     log.seek(0)
                     raise SystemExit(f"{' '.join(command)} did not start:\n{log.read()}")
@@ -118,10 +122,10 @@ def free_ports(count: int) -> list[int]:
 
 
 def is_ready(port: int, model: str) -> bool:
+    """With no model, the server."""
     try:
-        urllib.request.urlopen(
-            f"http://127.0.0.1:{port}/v2/models/{model}/ready", timeout=5
-        ).close()
+        what = f"models/{model}" if model else "health"
+        urllib.request.urlopen(f"http://127.0.0.1:{port}/v2/{what}/ready", timeout=5).close()
     except OSError:
         return False
     return True

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from kserve_v2.api.context import Request
 from kserve_v2.api.handle import ServerHandle
 from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.repository.model_toml import read_model_toml
 from kserve_v2.engine.repository.own_layout import OwnLayout
 from kserve_v2.protocol.checks import check_form
 from kserve_v2.protocol.errors import LoadError, listed
@@ -32,7 +33,8 @@ def open_model(path: str | os.PathLike[str], **options: Any) -> "OpenedModel":
         raise LoadError(f"{place} does not exist; give a model file, or a model's folder")
     layout = OwnLayout()
     # A model.toml beside a file is that of the model which opens it.
-    sources = layout.read(place, "opened") if place.is_dir() else [layout.read_alone(place)]
+    sources = [] if place.is_dir() else [layout.read_alone(place)]
+    sources = sources or layout.read(place, "opened", read_model_toml(place))
     if not sources:
         raise LoadError(f"{place} has no {layout.expected}")
     source = sources[-1]

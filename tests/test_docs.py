@@ -9,7 +9,7 @@ import pytest
 
 from harness import ROOT, run, serve, tensor
 from kserve_v2.api.settings import KEYS
-from kserve_v2.engine.repository.model_toml import read_model_toml
+from kserve_v2.engine.repository.model_toml import RULE_KEYS, read_model_toml
 
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *MANUAL]
@@ -95,7 +95,14 @@ def test_the_toml_examples_parse(tmp_path):
 
 
 def test_every_key_and_flag_is_documented():
-    assert first_column(SETTINGS, "model.toml") == {*KEYS, "adapter", "options", "example"}
+    assert first_column(SETTINGS, "model.toml") == {
+        *KEYS,
+        *RULE_KEYS,
+        "adapter",
+        "options",
+        "example",
+        "output_labels",
+    }
     flags = set(re.findall(r"^  (--[a-z-]+)", run("serve", "--help").stdout, re.M))
     own = first_column(SETTINGS, "Flags of `serve`")
     assert own | first_column(SETTINGS, "Flags of every serving command") == flags

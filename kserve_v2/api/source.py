@@ -15,7 +15,7 @@ class Step:
     """A model's part in an ensemble. The maps go from its tensors' names to the ensemble's."""
 
     model: str
-    version: str  # empty for the highest
+    version: str  # empty for the one that an unversioned call gets
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
 
@@ -64,6 +64,8 @@ class ModelSource:
     chosen_batch_size: int | None = None
     example: Mapping[str, Any] = field(default_factory=dict)  # in place of the model's own
     python: Path | None = None  # set for each worker that does not run in the server's own
+    # By output, in place of the model's own. The empty name is for the outputs that they fit.
+    output_labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def in_thread(self) -> bool:
@@ -82,7 +84,8 @@ class Layout(Protocol):
     If it has a tuple `file_endings`, `read` also gets each file with such an ending, as `folder`.
     If it has `takes_file(file)`, that decides for a file that the server was given by name.
     If it has `notes_on(folder)`, a folder in our own layout gets those as its `notes`.
-    If it is a server's only layout, its `dialect` words the errors about unknown models.
+    If it is a server's only layout, its `dialect` words the errors about unknown models,
+    and no other reads a folder that it does not, unless its `leaves_the_rest` is true.
     """
 
     def alone(self) -> "Layout":

@@ -9,7 +9,7 @@ import orjson
 
 from kserve_v2.cli.sample_arguments import as_curl_flags
 from kserve_v2.engine.options import Options
-from kserve_v2.engine.repository.catalog import Catalog
+from kserve_v2.engine.repository.catalog import UNLOADED, Catalog
 from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.front.console.sample_inputs import sample_files, sample_inputs
 from kserve_v2.front.ports import address
@@ -48,7 +48,12 @@ def ready(catalog: Catalog, options: Options, http_port: int | None) -> str:
         lines += [f"    as   {name}" for name in model.held]
         lines += [f"    in   {_spec(spec)}" for spec in model.signature.inputs]
         lines += [f"    out  {_spec(spec)}" for spec in model.signature.outputs]
-    lines += [f"  {name} is not served: {each.reason}" for name, each in catalog.absent.items()]
+    reasons = {name: each.reason for name, each in catalog.absent.items()}
+    lines += [f"  {name} is not served: {why}" for name, why in reasons.items() if why != UNLOADED]
+    if catalog.on_demand:
+        lines.append(
+            f"  Models that load on their first call: {list(reasons.values()).count(UNLOADED):,}"
+        )
     call = f" Try:\n  {_first_call(catalog, options, http_port)}" if http_port else ""
     call += ' -H "Authorization: Bearer $KEY"' if call and options.api_key else ""
     return "\n".join([*map(printable, lines), f"Ready.{call}"])

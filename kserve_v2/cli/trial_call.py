@@ -31,6 +31,9 @@ class _Caller:
         parameters = whole_sequence if description.settings.sequences else None
         return target.request(dict(description.example) or _made_up(self._model), parameters)
 
+    def peek(self) -> tuple[int, object]:
+        return 0, None
+
     def on_response(self, response: InferResponse) -> None:
         self.on_error(None)
 

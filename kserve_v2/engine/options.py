@@ -8,7 +8,8 @@ from kserve_v2.api.source import Layout
 from kserve_v2.protocol.endpoint import Endpoint
 
 DEFAULT_MAX_REQUEST_BYTES = 64 << 20
-CONTROL_MODES = ("none", "explicit", "poll")
+CONTROL_MODES = ("none", "explicit", "poll", "on-demand")
+BY_CALL = ("explicit", "on-demand")  # the modes that take load and unload calls
 GRPC_ENGINES = ("auto", "fast", "aio")
 STREAM_FORMS = ("auto", "triton", "mlserver")
 
@@ -23,7 +24,7 @@ class Options:
     metrics_port: int | None = None
     name: str | None = None
     max_request_bytes: int = DEFAULT_MAX_REQUEST_BYTES
-    model_control_mode: Literal["none", "explicit", "poll"] = "none"
+    model_control_mode: Literal["none", "explicit", "poll", "on-demand"] = "none"
     load_model: Sequence[str] = ()
     repository_poll_secs: float = 15
     exit_on_error: bool = True
@@ -50,6 +51,8 @@ class Options:
     install_requirements: bool = False
     environments_dir: str = ""
     grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
+    max_model_memory_bytes: int | None = None
+    idle_unload_secs: float | None = None
 
     # These have no flag. They are for commands that stand in for another server.
     layout: Layout | None = None  # the only one in which folders are read

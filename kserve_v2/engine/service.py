@@ -3,21 +3,25 @@
 import asyncio
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from kserve_v2.engine.access import Access
+from kserve_v2.engine.extensions.configuration import model_config
 from kserve_v2.engine.extensions.outputs import OutputFinisher
 from kserve_v2.engine.extensions.shared_memory import SharedMemory
 from kserve_v2.engine.extensions.statistics import model_statistics
 from kserve_v2.engine.options import Options
 from kserve_v2.engine.plans import Plan, make_plan
-from kserve_v2.engine.repository.catalog import READY, Catalog
+from kserve_v2.engine.repository.catalog import READY, Catalog, NotLoaded
 from kserve_v2.engine.repository.control import Control
+from kserve_v2.engine.repository.demand import Demand
 from kserve_v2.engine.repository.finder import Finder
 from kserve_v2.engine.repository.loader import Loader
 from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.engine.repository.waiting import WaitingCall
 from kserve_v2.engine.supervision.environments import Environments
 from kserve_v2.engine.supervision.templates import Templates
 from kserve_v2.engine.unsent_replies import UnsentReplies
@@ -37,6 +41,8 @@ from kserve_v2.protocol.specs import TensorSpec
 from kserve_v2.protocol.target import Caller, Target
 from kserve_v2.protocol.tasks import task_of
 from kserve_v2.protocol.version import __version__
+
+T = TypeVar("T")
 
 _EXTENSIONS = (
     "binary_tensor_data",
@@ -68,7 +74,8 @@ class Service:
         self.uploads = Uploads(max(options.max_upload_bytes, options.max_request_bytes))
         self.unsent = UnsentReplies()
         self.tracing = start_tracing(options.otlp_endpoint)
-        self.catalog = Catalog(getattr(options.layout, "dialect", Dialect()))
+        on_demand = options.model_control_mode == "on-demand"
+        self.catalog = Catalog(getattr(options.layout, "dialect", Dialect()), on_demand)
         self.model_metrics = ModelMetrics()
         self.route_metrics = None
         if prefix := options.http_metrics_prefix:
@@ -78,6 +85,9 @@ class Service:
         self.environments = Environments(options)
         self.loader = Loader(self.catalog, self, options)
         self.control = Control(self.catalog, self.loader, finder, options)
+        self.demand = None
+        if on_demand:
+            self.demand = Demand(self.catalog, self.loader, self.control, self.templates, options)
         patterns = {"http": options.http_header_pattern, "grpc": options.grpc_header_pattern}
         self._forwarded = {on: re.compile(each, re.I) for on, each in patterns.items() if each}
         if options.access_log:
@@ -86,7 +96,7 @@ class Service:
     async def is_ready(self) -> bool:
         if self.stopping or not self.control.has_started:
             return False
-        if not self.options.strict_readiness:
+        if self.demand or not self.options.strict_readiness:
             return True
         if self.control.failed_at_start - self.catalog.serving.keys():
             return False
@@ -96,11 +106,40 @@ class Service:
         return all(await asyncio.gather(*asking)) and not any(m.scheduler.fault for m in models)
 
     async def is_model_ready(self, name: str, version: str) -> bool:
-        """Raises NotFound for a model that is unknown or unloaded."""
+        """Raises NotFound for a model that is unknown, or unloaded and not loaded by a call."""
         try:
             return await self.catalog.find(name, version).is_ready() and not self.stopping
+        except NotLoaded:
+            assert self.demand is not None
+            return await self.demand.can_load(name, version) and not self.stopping
         except Unavailable:
             return False
+
+    async def with_model(self, name: str, version: str, read: Callable[[ServedModel], T]) -> T:
+        """Loads the model if it is loaded on demand. It is read before it can be evicted."""
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        def resume() -> None:
+            if not outcome.cancelled():
+                outcome.set_result(read(self.catalog.find(name, version)))
+
+        def fail(error: ServingError) -> None:
+            if not outcome.cancelled():
+                outcome.set_exception(error.copy())
+
+        try:
+            return read(self.catalog.find(name, version))
+        except NotLoaded:
+            waiting = self.wait_for(name, WaitingCall(resume, fail))
+        try:
+            return await outcome
+        finally:
+            waiting.cancel()
+
+    def wait_for(self, name: str, call: WaitingCall) -> Handle:
+        """After NotLoaded. It raises if it refuses; else the call hears later."""
+        assert self.demand is not None
+        return self.demand.wait(name, call)
 
     def server_metadata(self) -> dict[str, Any]:
         extensions = [*_EXTENSIONS, *["system_shared_memory"] * self.shared_memory.enabled]
@@ -110,9 +149,14 @@ class Service:
             "extensions": list(dict.fromkeys([*self.options.more_extensions, *extensions])),
         }
 
-    def model_metadata(self, name: str, version: str) -> dict[str, Any]:
-        model = self.catalog.find(name, version)
-        signature = model.signature
+    async def model_config(self, name: str, version: str) -> Any:
+        return await self.with_model(name, version, model_config)
+
+    async def model_metadata(self, name: str, version: str) -> dict[str, Any]:
+        return await self.with_model(name, version, partial(self._metadata, version))
+
+    def _metadata(self, version: str, model: ServedModel) -> dict[str, Any]:
+        name, signature = model.name, model.signature
         return {
             "name": name,
             "versions": [version]
@@ -133,7 +177,7 @@ class Service:
             models = list(self.catalog.serving[name].values())
         return {"model_stats": [model_statistics(model) for model in models]}
 
-    async def index(self, only_ready: bool) -> list[dict[str, str]]:
+    async def index(self, only_ready: bool) -> list[dict[str, Any]]:
         if only_ready:
             return [entry for entry in self.catalog.index() if entry["state"] == READY]
         return await self.control.index()
@@ -152,9 +196,20 @@ class Service:
                 model.share_log_settings()
         return logs.extension_settings()
 
-    def infer(self, name: str, version: str, caller: Caller) -> Handle:
+    def choose(self, name: str, version: str, chosen: str = "") -> ServedModel:
+        """For a caller who decodes before it calls `infer`, and passes on what was `chosen`."""
+        rollout = None if version else self.catalog.rollouts.get(name)
+        return rollout.draw(chosen) if rollout else self.catalog.find(name, version)
+
+    def infer(self, name: str, version: str, caller: Caller, chosen: str = "") -> Handle:
         """The one entry for inference. It raises if it refuses; else the caller hears later."""
-        model = self.catalog.find(name, version)
+        try:
+            model = self.catalog.find(name, version)
+        except NotLoaded:
+            again = partial(Service.infer, self, name, version, caller, chosen)  # logged once
+            return self.wait_for(name, WaitingCall(again, caller.on_error, *caller.peek()))
+        if rollout := None if version else self.catalog.rollouts.get(name):
+            model = rollout.draw(chosen)
         target, counted, traced = model.target, None, None
         listener: Listener = caller
         if target.dialect.request_metrics:
@@ -164,6 +219,9 @@ class Service:
             if target.signature.streaming and not caller.can_stream:
                 raise _streams(name, caller.transport)
             request = caller.decode(target)
+            if rollout:
+                model = rollout.for_sequence(request, model)
+                target = model.target
             if target.dialect.make_id and not request.id:
                 request.id = str(uuid.uuid4())
             if self.tracing:

@@ -91,6 +91,14 @@ _SETTINGS |= {
         schema.dict_schema(schema.str_schema(pattern=r"^\d+$"), _QUEUE),
     ),
 }
+RULES = {
+    "pinned": _BY_TYPE[bool],
+    "default_version": Rule("a version, like 2", schema.union_schema([_TEXT, _INTEGER]), _AS_TEXT),
+    "version_weights": Rule(
+        "a table of versions and their shares, like {1 = 90, 2 = 10}",
+        schema.dict_schema(_TEXT, schema.float_schema(ge=0, le=1e15, strict=True)),
+    ),
+}
 
 
 def check_settings(values: Mapping[str, Any], also_known: tuple[str, ...] = ()) -> None:

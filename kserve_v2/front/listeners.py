@@ -89,7 +89,8 @@ class Listeners:
         """The REST port closes last, so that probes hear that the server is not ready."""
         service, options = self._service, self._service.options
         service.stopping = True
-        service.loader.abandon()
+        if not service.demand:  # Calls that have been accepted may be waiting for a load.
+            service.loader.abandon()
         if options.shutdown_delay_secs and service.control.has_started:
             await asyncio.sleep(options.shutdown_delay_secs)
         service.refusing, deadline = True, monotonic() + options.exit_timeout_secs

@@ -11,16 +11,16 @@ from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse
 from kserve_v2.protocol.target import Caller, Target
 
 log = logging.getLogger(ACCESS)
-Infer = Callable[[str, str, Caller], Handle]
+Infer = Callable[[str, str, Caller, str], Handle]
 
 
 def with_access_log(infer: Infer) -> Infer:
     """A wrapper, so that a server without the log pays nothing for it."""
 
-    def logged(name: str, version: str, caller: Caller) -> Handle:
+    def logged(name: str, version: str, caller: Caller, chosen: str = "") -> Handle:
         call = _LoggedCall(name, version, caller)
         try:
-            call.handle = infer(name, version, call)
+            call.handle = infer(name, version, call, chosen)
         except Exception as error:
             call.end(error.status if isinstance(error, ServingError) else 500)
             raise

@@ -1,5 +1,6 @@
 """The metrics page. Labels come only from the served models, so callers cannot grow them."""
 
+import asyncio
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,13 +13,14 @@ from prometheus_client.registry import Collector
 
 from kserve_v2.observability.host_metrics import gauges
 from kserve_v2.observability.log_writer import dropped_lines
-from kserve_v2.observability.model_metrics import ModelMetrics, histogram_samples
+from kserve_v2.observability.model_metrics import ModelMetrics, Sample, histogram_samples
 from kserve_v2.observability.stats import (
     BACKEND,
     OTHER,
     REJECTED,
     SECOND_BUCKETS,
     MeasuredModel,
+    Residency,
     Stats,
 )
 
@@ -137,27 +139,53 @@ _HISTOGRAMS: dict[str, tuple[str, Callable[[Stats], _Histogram]]] = {
 }
 
 
+_MEMORY = _Series(
+    "kserve_v2_model_memory_bytes", "gauge", "Its workers' own memory.", lambda m: m.memory_bytes
+)
+_Family = tuple[str, str, str, Iterable[Sample]]  # its name, kind and meaning
+
+
+def _families(
+    served: Iterable[MeasuredModel], own: ModelMetrics, residency: Residency | None
+) -> Iterator[_Family]:
+    models = {model: _labels(model) for model in served}
+    cached = {m: labels for m, labels in models.items() if m.description.settings.response_cache}
+    for_all = _OWN + _NV + (_MEMORY,) * bool(residency)
+    for table, subjects in ((for_all, models), (_NV_CACHE if cached else (), cached)):
+        for series in table:
+            yield series.name, series.kind, series.meaning, _samples(series, subjects)
+    for name, meaning, value in chain(gauges(), _memory_gauges(residency) if residency else ()):
+        yield name, "gauge", meaning, [(name, {}, value)]
+    if residency:
+        for what, counts in (("loads", residency.loads), ("evictions", residency.evictions)):
+            name = f"kserve_v2_model_{what}_total"
+            samples = [(name, {"model": model}, counts[model]) for model in residency.loads]
+            yield name, "counter", f"The model's {what}.", samples
+    name, meaning = "kserve_v2_log_lines_dropped_total", "Log lines that nobody read in time."
+    yield name, "counter", meaning, [(name, {}, dropped_lines())]
+    for name, (meaning, read) in _HISTOGRAMS.items():
+        each_model = (histogram_samples(name, models[m], *read(m.stats)) for m in models)
+        yield name, "histogram", meaning, chain.from_iterable(each_model)
+    for family in own.families.values():
+        yield family.name, family.kind, family.description, family.samples()
+
+
+def _memory_gauges(residency: Residency) -> Iterator[tuple[str, str, float]]:
+    yield "kserve_v2_memory_used_bytes", "The memory of all workers.", residency.used_bytes
+    yield "kserve_v2_memory_limit_bytes", "The bound on that memory.", residency.limit_bytes
+    yield "kserve_v2_load_queue_depth", "Requests waiting for a model to load.", residency.waiting
+
+
+@dataclass
 class _Page(Collector):
-    def __init__(self, models: Iterable[MeasuredModel], own: ModelMetrics) -> None:
-        self._models, self._own = models, own
+    families: list[_Family]
 
     def collect(self) -> Iterator[Metric]:
-        models = {model: _labels(model) for model in self._models}
-        cached = {
-            m: labels for m, labels in models.items() if m.description.settings.response_cache
-        }
-        for table, subjects in ((_OWN + _NV, models), (_NV_CACHE if cached else (), cached)):
-            for series in table:
-                yield _family(series.name, series.kind, series.meaning, _samples(series, subjects))
-        for name, meaning, value in gauges():
-            yield _family(name, "gauge", meaning, [(name, {}, value)])
-        name, meaning = "kserve_v2_log_lines_dropped_total", "Log lines that nobody read in time."
-        yield _family(name, "counter", meaning, [(name, {}, dropped_lines())])
-        for name, (meaning, read) in _HISTOGRAMS.items():
-            each_model = (histogram_samples(name, models[m], *read(m.stats)) for m in models)
-            yield _family(name, "histogram", meaning, chain.from_iterable(each_model))
-        for family in self._own.families.values():
-            yield _family(family.name, family.kind, family.description, family.samples())
+        for name, kind, meaning, samples in self.families:
+            family = Metric(name, meaning, kind)
+            for sample in samples:
+                family.add_sample(*sample)
+            yield family
 
 
 def _labels(model: MeasuredModel) -> dict[str, str]:
@@ -177,18 +205,14 @@ def _samples(
             yield series.name, labels, value
 
 
-def _family(
-    name: str, kind: str, meaning: str, samples: Iterable[tuple[str, dict[str, str], float]]
-) -> Metric:
-    family = Metric(name, meaning, kind)
-    for sample in samples:
-        family.add_sample(*sample)
-    return family
-
-
-def metrics_page(models: Iterable[MeasuredModel], own: ModelMetrics) -> bytes:
-    """The library adds `_total` to each counter's heading; ours are named in full already."""
-    page = generate_latest(_Page(models, own))
+async def metrics_page(
+    models: Iterable[MeasuredModel], own: ModelMetrics, residency: Residency | None
+) -> bytes:
+    """The values are read at one moment. Writing them takes far longer, so a thread does that."""
+    families = _families(models, own, residency)
+    read: list[_Family] = [(name, kind, about, list(each)) for name, kind, about, each in families]
+    page = await asyncio.to_thread(generate_latest, _Page(read))
+    # The library adds `_total` to each counter's heading; ours are named in full already.
     return re.sub(
         rb"(?m)^(# HELP \S+)_total( .*\n# TYPE \S+)_total counter$", rb"\1\2 counter", page
     )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -90,6 +90,16 @@ class Stats:
         return Timed(self.succeeded + self.cache_hits.count, seconds)
 
 
+class Residency(NamedTuple):
+    """The totals of a server that loads models on demand."""
+
+    used_bytes: int
+    limit_bytes: int
+    waiting: int  # calls, for any model to load
+    loads: Counter[str]  # by model
+    evictions: Counter[str]
+
+
 class MeasuredModel(Protocol):
     """A served model, as its metrics read it."""
 
@@ -97,6 +107,7 @@ class MeasuredModel(Protocol):
     version: str
     description: Description
     load_seconds: float
+    memory_bytes: int
 
     @property
     def stats(self) -> Stats: ...

@@ -1,12 +1,13 @@
 """The classification extension: an output's highest values, as `value:index[:label]`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from kserve_v2.protocol.datatypes import BY_DTYPE, Array, object_array
-from kserve_v2.protocol.errors import InvalidRequest, quoted
+from kserve_v2.protocol.errors import InvalidRequest, LoadError, listed, quoted, suggestion
 from kserve_v2.protocol.messages import Parameters
+from kserve_v2.protocol.specs import TensorSpec
 
 PARAMETER = "classification"
 
@@ -20,6 +21,38 @@ def take_count(name: str, parameters: Parameters) -> int:
             f"got {quoted(count)}"
         )
     return count
+
+
+def place_labels(
+    given: Mapping[str, Sequence[str]], outputs: Sequence[TensorSpec]
+) -> dict[str, Sequence[str]]:
+    """A list of another length would name the wrong classes, so that is a LoadError."""
+    classes = {spec.name: _classes_of(spec) for spec in outputs if spec.datatype.kind != "bytes"}
+    placed = dict(given)
+    if labels := placed.pop("", None):
+        fitting = [name for name, count in classes.items() if count == len(labels)]
+        if not fitting and len(classes) != 1:
+            raise LoadError(
+                f"output_labels has {len(labels)} labels, but no output is known to have so many "
+                f"classes; write output_labels.NAME = ..., with one of these: {listed(classes)}"
+            )
+        placed = dict.fromkeys(fitting or classes, labels) | placed
+    for name, labels in placed.items():
+        if outputs and name not in classes:
+            fault = f"the model has no output {quoted(name)} that holds numbers"
+            raise LoadError(f"output_labels: {fault}; {suggestion(name, classes)}")
+        if classes.get(name) not in (None, len(labels)):
+            raise LoadError(
+                f"output_labels has {len(labels)} labels, but output {quoted(name)} has "
+                f"{classes[name]} classes; give one label for each, and no heading"
+            )
+    return placed
+
+
+def _classes_of(spec: TensorSpec) -> int | None:
+    """None if its shape does not say."""
+    sizes = [size for size in spec.shape[spec.shape[:1] == (-1,) :] if size != 1]
+    return sizes[0] if len(sizes) == 1 and sizes[0] > 0 else None
 
 
 def classify(name: str, array: Array, count: int, labels: Sequence[str], batched: bool) -> Array:

@@ -67,3 +67,6 @@ class Caller(Listener, Protocol):
     transport: Literal["http", "grpc", "model"]
 
     def decode(self, target: Target) -> InferRequest: ...
+
+    def peek(self) -> tuple[int, object]:
+        """Its size and its parameter `timeout`, if it must wait for a load to be decoded."""

@@ -12,6 +12,7 @@ THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
     "RAYON_NUM_THREADS",
 )
+CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _OURS = "_KSERVE_V2_CHOSE_THREADS"
 
 
@@ -26,20 +27,24 @@ def yield_to_running_threads() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def usable_cpus(
-    cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
-) -> int:
-    """The fewer of the cores that this process may run on, and those that its quota pays for."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits, folders = [float(cores or 1)], [cgroups, cgroups / "cpu"]
+def cgroup_folders(controller: str, cgroups: Path, own: Path) -> list[Path]:
+    """All that may limit this process, in either version of the layout."""
+    folders = [cgroups, cgroups / controller]
     with suppress(OSError):
         for _, controllers, path in (line.split(":", 2) for line in own.read_text().splitlines()):
-            if not controllers or "cpu" in controllers.split(","):
-                folder = cgroups / ("cpu" if controllers else "") / path.lstrip("/")
+            if not controllers or controller in controllers.split(","):
+                folder = cgroups / (controller if controllers else "") / path.lstrip("/")
                 folders += [
                     each for each in (folder, *folder.parents) if each.is_relative_to(cgroups)
                 ]
-    for folder in folders:
+    return folders
+
+
+def usable_cpus(cgroups: Path = CGROUPS, own: Path = OWN_CGROUP) -> int:
+    """The fewer of the cores that this process may run on, and those that its quota pays for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [float(cores or 1)]
+    for folder in cgroup_folders("cpu", cgroups, own):
         for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # With no quota, it reads "max" or -1.
                 quota, period = " ".join((folder / file).read_text() for file in files).split()

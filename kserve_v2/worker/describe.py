@@ -12,6 +12,7 @@ from kserve_v2.api.questions import CheckSettings
 from kserve_v2.api.settings import ASYNC_CONCURRENCY, KEYS, Settings, normal_form
 from kserve_v2.api.source import ModelSource
 from kserve_v2.ipc.description import Description
+from kserve_v2.protocol.classification import place_labels
 from kserve_v2.protocol.datatypes import HAS_BF16, Datatype
 from kserve_v2.protocol.errors import LoadError, ServingError, quoted
 from kserve_v2.protocol.messages import Tensors
@@ -61,12 +62,13 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
     one_by_one = one_by_one or not signature.check_outputs or any(s.text for s in signature.inputs)
     one_by_one = one_by_one or signature.streams_on_request or model.reads_predictions
     takes_merged = not one_by_one and not _overrides(model, "execute")
+    labels = {**model.output_labels, **place_labels(source.output_labels, signature.outputs)}
     return Description(
         signature,
         Settings(**values),
         is_async,
         _example(source.example or model.example, signature),
-        {str(name): list(map(str, each)) for name, each in model.output_labels.items()},
+        {str(name): list(map(str, each)) for name, each in labels.items()},
         model.reported_config,
         tuple(map(str, model.load_notes)),
         _overrides(model, "report_ready"),

@@ -3,20 +3,21 @@
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from time import monotonic
 from typing import Any
 from weakref import WeakValueDictionary
 
-from kserve_v2.engine.options import Options
+from kserve_v2.engine.options import BY_CALL, Options
 from kserve_v2.engine.repository.catalog import LOADING, UNAVAILABLE, UNLOADED, Catalog, LoadStatus
-from kserve_v2.engine.repository.disk_threads import SharedScans, read_disk
+from kserve_v2.engine.repository.disk_threads import SharedScans, look_up, read_disk
 from kserve_v2.engine.repository.finder import Finder, Found
-from kserve_v2.engine.repository.fingerprints import fingerprints
 from kserve_v2.engine.repository.held import LOAD, UNLOAD, ask_holder
-from kserve_v2.engine.repository.loader import Loader
+from kserve_v2.engine.repository.loader import Loader, NoRoom
 from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.engine.repository.watcher import snapshots, watch
 from kserve_v2.protocol.errors import (
     InvalidRequest,
     LoadError,
@@ -29,6 +30,7 @@ from kserve_v2.protocol.errors import (
 from kserve_v2.protocol.messages import Parameters
 
 log = logging.getLogger("kserve_v2")
+_NOT_LOADED = LoadStatus(UNAVAILABLE, (), UNLOADED)
 
 
 class Control:
@@ -38,6 +40,7 @@ class Control:
         self.has_started = False
         # Only these failures make the server unready: a bad load call must not take it down.
         self.failed_at_start: set[str] = set()
+        self.background: list[Callable[[], Coroutine[Any, Any, None]]] = []  # from the start on
         self._catalog = catalog
         self._loader = loader
         self._finder = finder
@@ -51,8 +54,9 @@ class Control:
     def plan_start(self, models: Mapping[str, Found]) -> list[str]:
         """The models to load first. They count as loading from now on."""
         names, wanted = list(models), self._options.load_model
-        if self._options.model_control_mode == "explicit" and "*" not in wanted:
+        if self._options.model_control_mode in BY_CALL and "*" not in wanted:
             names = list(dict.fromkeys(wanted))
+        self._list(models)
         for name in names:
             if name not in models:
                 raise LoadError(f"--load-model {quoted(name)}: {suggestion(name, models)}")
@@ -64,10 +68,14 @@ class Control:
     async def start(self, names: list[str], models: Mapping[str, Found]) -> None:
         """With `exit_on_error`, the first failure stops the rest, and is raised."""
         polls = self._options.model_control_mode == "poll"
-        seen = await read_disk(_snapshots, models) if polls else {}
+        seen = await read_disk(snapshots, models) if polls else {}
+        if self._catalog.on_demand and names:
+            models = await self.find(set(names))
 
         async def load(name: str) -> None:
             try:
+                if name not in models:
+                    raise LoadError(f"--load-model {quoted(name)}: its folder holds no model")
                 await self._loader.load(name, models)
             except LoadError as error:
                 if self._options.exit_on_error:
@@ -83,14 +91,17 @@ class Control:
             raise errors.exceptions[0] from None
         self.has_started = True
         if polls:
-            self._loader.spawn(self._poll(seen))
+            seconds = self._options.repository_poll_secs
+            self._loader.spawn(watch(self.scan, self.follow, seen, self._loader, seconds))
+        for work in self.background:
+            self._loader.spawn(work())
 
-    async def index(self) -> list[dict[str, str]]:
+    async def index(self) -> list[dict[str, Any]]:
         """Where models are loaded on a call, it also lists those that could be."""
         entries = []
-        if self._finder and self._options.model_control_mode == "explicit":
+        if self._options.model_control_mode in BY_CALL:
             others = (
-                (await self._scan()).keys() - self._catalog.serving - self._catalog.absent.keys()
+                (await self.scan()).keys() - self._catalog.serving - self._catalog.absent.keys()
             )
             entries = [{"name": name, "state": UNAVAILABLE, "reason": UNLOADED} for name in others]
         return sorted(self._catalog.index() + entries, key=lambda entry: entry["name"])
@@ -99,6 +110,11 @@ class Control:
         if holder := self._holder():
             return await self._in_order(name, partial(self._load_held, holder, name))
         finder, config = self._check_allowed(), _config_in(parameters)
+        if config is not None and self._catalog.on_demand:
+            raise InvalidRequest(
+                'parameter "config" would be lost when the model is evicted; '
+                "put it in the model's config.pbtxt"
+            )
         return await self._in_order(name, partial(self._load, name, finder, config, monotonic()))
 
     async def unload(self, name: str, parameters: Parameters) -> None:
@@ -108,7 +124,16 @@ class Control:
         with_members = parameters.get("unload_dependents", False)
         if type(with_members) is not bool:
             raise InvalidRequest(f"unload_dependents must be true or false: {quoted(with_members)}")
-        return await self._in_order(name, partial(self._unload, name, with_members))
+        if (version := parameters.get("version")) is None:
+            return await self._in_order(name, partial(self._unload, name, with_members))
+        if type(version) not in (int, str) or version == "" or with_members:
+            raise InvalidRequest('"version" must be like "2", and come with no unload_dependents')
+        if self._catalog.on_demand:
+            raise InvalidRequest(
+                "on demand, the model's next load would bring that version back; "
+                "give it no weight in version_weights, or remove its folder"
+            )
+        return await self._in_order(name, partial(self._unload_version, name, str(version)))
 
     def _holder(self) -> ServedModel | None:
         """The model that takes the load calls, if the server has no use for them."""
@@ -146,7 +171,7 @@ class Control:
         # Plain calls that pile up behind one load are all served by the next.
         read_at, error = self._last_load.pop(name, (0.0, ""))
         if config is not None or read_at <= asked:
-            models = await self._find(finder, {name})
+            models = await self.find({name})
             if name not in models:
                 broken = [each for each, found in models.items() if found.error]
                 hint = f"; these folders could not be read: {listed(broken)}" if broken else ""
@@ -156,7 +181,7 @@ class Control:
                 found = models[name]
                 models[name] = await read_disk(finder.with_config, name, found, config)
                 if members := _members(models[name]) - models.keys():
-                    models = await self._find(finder, members) | models
+                    models = await self.find(members) | models
             self._asked_for.add(name)
             read_at, error = models[name].read_at, await self._follow(name, models, again=True)
         if config is None:
@@ -171,6 +196,8 @@ class Control:
         members = {member for model in versions for member in model.source.members}
         self._asked_for.discard(name)
         self._last_load.pop(name, None)
+        for ensemble in self._loader.ensembles_of(name) if self._catalog.on_demand else ():
+            await self._unload(ensemble, False)  # Its next call loads both again.
         draining = await self._loader.unload(name)
         self.failed_at_start.discard(name)
 
@@ -185,86 +212,86 @@ class Control:
         elif with_members:
             await release_members()
 
+    async def _unload_version(self, name: str, version: str) -> None:
+        self._last_load.pop(name, None)
+        await self._loader.unload_version(name, version)
+
     async def _release(self, name: str) -> None:
         if name not in self._asked_for and not self._loader.is_member(name):
             await self._unload(name, True)
 
     def _check_allowed(self) -> Finder:
-        if self._finder is None or self._options.model_control_mode != "explicit":
+        if self._finder is None or self._options.model_control_mode not in BY_CALL:
             raise Unavailable(
                 "explicit model load / unload is not allowed; "
                 "start the server with --model-control-mode explicit"
             )
         return self._finder
 
-    async def _find(self, finder: Finder, names: set[str]) -> dict[str, Found]:
+    async def peek(self, name: str) -> Found | None:
+        assert self._finder is not None
+        with _repository_faults():
+            return await read_disk(self._finder.peek, name)
+
+    async def find(self, names: set[str]) -> dict[str, Found]:
         """At least these models and their members, if the repository has them."""
-        while (models := await read_disk(finder.look_up, names)) is not None:
+        assert self._finder is not None
+        while True:
+            with _repository_faults():
+                models = await look_up(self._finder, names)
+            if models is None:
+                return await self.scan()
             wanted = names.union(*map(_members, models.values()))
             # A member that got its config from a load call may have other members than its files.
-            sources = self._loader.sources()
+            sources = [] if self._catalog.on_demand else self._loader.sources()
             wanted.update(m for each in sources if each.name in names for m in each.members)
             if wanted == names:
                 return models
             names = wanted
-        return await self._scan()
 
-    async def _scan(self) -> dict[str, Found]:
+    async def scan(self) -> dict[str, Found]:
         assert self._finder is not None
         self._finder.keep_only(self._loader.sources())
-        try:
+        with _repository_faults():
             models = await self._scans.scan(self._finder)
-        except LoadError as error:
-            raise Unavailable(f"the repository cannot be read: {error}") from None
-        for name, status in list(self._catalog.absent.items()):
-            if name not in models and name not in self._catalog.serving and status.reason:
-                del self._catalog.absent[name]
-                self._catalog.dialects.pop(name, None)
+        for name in self._catalog.absent.keys() - models.keys() - self._catalog.serving.keys():
+            if self._catalog.absent[name].reason:
+                self._catalog.forget(name)
+        self._list(models)
         return models
 
-    async def _poll(self, seen: dict[str, object]) -> None:
-        while True:
-            await asyncio.sleep(self._options.repository_poll_secs)
-            try:
-                if (first := await read_disk(_snapshots, await self._scan())) == seen:
-                    continue
-                models = await self._scan()
-            except Unavailable as error:
-                log.error("%s; the models stay as they are", error)
-                continue
-            second = await read_disk(_snapshots, models)
-            # Files that differ between two scans are being moved or copied, and can wait.
-            for name in sorted(seen.keys() | second.keys()):
-                if (snapshot := second.get(name)) != first.get(name):
-                    continue
-                if snapshot is None:
-                    del seen[name]
-                    self._loader.spawn(self._unload(name, False))
-                    continue
-                # An ensemble may have failed for a step that has been put right.
-                is_ensemble = any(source.members for source in models[name].sources)
-                if snapshot != seen.get(name) or (is_ensemble and name in self._catalog.absent):
-                    seen[name] = snapshot
-                    self._loader.spawn(self._follow(name, models))
+    def _list(self, models: Mapping[str, Found]) -> None:
+        if (catalog := self._catalog).on_demand:
+            for name in models.keys() - catalog.absent.keys() - catalog.serving.keys():
+                catalog.absent[name] = _NOT_LOADED
+
+    async def follow(self, name: str, models: Mapping[str, Found] | None) -> None:
+        """Its files have changed; or with no `models`, have gone."""
+        await (self._unload(name, False) if models is None else self._follow(name, models))
 
     async def _follow(self, name: str, models: Mapping[str, Found], again: bool = False) -> str:
         """Load, and log the outcome. Returns the error, if there is one."""
         try:
-            await self._loader.load(name, models, again)
+            if await self._loader.load(name, models, again):
+                log.info("loaded model %s", quoted(name))
         except LoadError as error:
             log.error("%s", error)
+            if isinstance(error, NoRoom):
+                raise Unavailable(str(error)) from None
             return str(error)
-        log.info("loaded model %s", quoted(name))
         return ""
+
+
+@contextmanager
+def _repository_faults() -> Iterator[None]:
+    try:
+        yield
+    except LoadError as error:
+        raise Unavailable(f"the repository cannot be read: {error}") from None
 
 
 def _members(found: Found) -> set[str]:
     return {member for source in found.sources for member in source.members}
-
-
-def _snapshots(models: Mapping[str, Found]) -> dict[str, object]:
-    """With what was read, since a file may change between its reading and its fingerprint."""
-    return {name: (found, fingerprints(found)) for name, found in models.items()}
 
 
 def _config_in(parameters: Parameters) -> dict[str, Any] | None:

@@ -10,10 +10,17 @@ from kserve_v2.engine.repository.finder import Finder, Found
 T = TypeVar("T")
 
 _readers = ThreadPoolExecutor(4, "kserve-v2 repository")
+_fetchers = ThreadPoolExecutor(16, "kserve-v2 look-up")
 
 
 async def read_disk(read: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.wrap_future(_readers.submit(read, *arguments))
+
+
+async def look_up(finder: Finder, names: set[str]) -> dict[str, Found] | None:
+    """It may be a download, which must not hold up the models that are at hand."""
+    threads = _fetchers if finder.is_remote else _readers
+    return await asyncio.wrap_future(threads.submit(finder.look_up, names))
 
 
 class SharedScans:

@@ -9,7 +9,8 @@ from time import monotonic
 from typing import Any
 
 from kserve_v2.api.source import Layout, ModelSource
-from kserve_v2.engine.repository.model_toml import FILE_NAME, ModelToml, read_model_toml
+from kserve_v2.engine.repository.entries import Entries
+from kserve_v2.engine.repository.model_toml import FILE_NAME, ModelToml, Rules, read_model_toml
 from kserve_v2.engine.repository.own_layout import OwnLayout, check_name
 from kserve_v2.protocol.errors import LoadError, quoted
 
@@ -25,6 +26,7 @@ class Found:
     error: str = ""
     read_at: float = field(default_factory=monotonic, compare=False)  # when its scan began
     config_given: bool = False  # by a load call
+    rules: Rules = field(default_factory=Rules)
 
 
 def installed_layouts() -> dict[str, Layout]:
@@ -33,6 +35,8 @@ def installed_layouts() -> dict[str, Layout]:
 
 class Finder:
     """Paths come from listing folders alone, so a caller's name never becomes one."""
+
+    is_remote = False
 
     def __init__(self, paths: Sequence[Path], name: str | None, layout: Layout | None) -> None:
         if name is not None:
@@ -44,10 +48,10 @@ class Finder:
         self.own = OwnLayout()
         self.options: Mapping[str, Any] = {}  # for each model that a scan finds
         self._name = name
-        # By repository, the models that each of its entries held at the last whole scan.
-        self._held: dict[Path, dict[str, set[str]]] = {}
-        self._only_foreign = layout is not None
-        self._foreign = [layout] if layout else list(installed_layouts().values())
+        self._entries: dict[Path, Entries] = {}  # of the paths that are repositories
+        self._only_foreign = layout is not None and not getattr(layout, "leaves_the_rest", False)
+        self._foreign = [layout] if layout else []
+        self._foreign += [] if self._only_foreign else installed_layouts().values()
 
     def opened(self) -> AbstractContextManager[None]:
         """Scans, and the models that they find, must stay inside this."""
@@ -61,7 +65,7 @@ class Finder:
         models: dict[str, Found] = {}
         began, self.skipped = monotonic(), []
         for path in self.paths:
-            with _named_faults():
+            with named_faults():
                 for name, found in self._at(path):
                     models[name] = _joined(name, models[name], found) if name in models else found
         for found in models.values():
@@ -83,26 +87,15 @@ class Finder:
 
         None if that does not find them all, and only a whole scan can tell.
         """
-        models: dict[str, Found] = {}
-        began, repositories = monotonic(), [self._held.get(path) for path in self.paths]
-        for path, held in zip(self.paths, repositories, strict=True):
-            if held is None or self._name:
-                return None
-            try:
-                entries = sorted(each.name for each in path.iterdir())
-                read = [
-                    each
-                    for entry in entries
-                    if entry in names or not held.get(entry) or not names.isdisjoint(held[entry])
-                    for each in self._read_entry(path / entry)
-                ]
-            except OSError:
-                return None
-            for name, found in read:
-                if name in names:
-                    models[name] = _joined(name, models[name], found) if name in models else found
-                    models[name].read_at = began
+        try:
+            models = self._read_entries(names, thorough=True) if self._has_repositories else {}
+        except OSError:
+            return None
         return models if models.keys() == names else None
+
+    def peek(self, name: str) -> Found | None:
+        """What is known of a model without a download."""
+        return (self.look_up({name}) or {}).get(name)
 
     def with_config(self, name: str, found: Found, config: Mapping[str, Any]) -> Found:
         """Read a model again, with the configuration that a load call brought."""
@@ -111,6 +104,23 @@ class Finder:
         fault = f"model {quoted(name)} has no config.pbtxt to replace; load it without a config"
         again = models.get(name) or Found(found.place, error=fault)
         return replace(again, read_at=found.read_at, config_given=True)
+
+    @property
+    def _has_repositories(self) -> bool:
+        """And no other path."""
+        return not self._name and all(path in self._entries for path in self.paths)
+
+    def _read_entries(self, names: Set[str], thorough: bool) -> dict[str, Found]:
+        models: dict[str, Found] = {}
+        began = monotonic()
+        for path, entries in list(self._entries.items()):
+            for entry in entries.to_read(names, thorough):
+                read = self._read_entry(path / entry)
+                _record(entries, entry, read)
+                for name, found in (each for each in read if each[0] in names):
+                    models[name] = _joined(name, models[name], found) if name in models else found
+                    models[name].read_at = began
+        return models
 
     def _at(self, path: Path) -> list[tuple[str, Found]]:
         if not path.exists():
@@ -122,16 +132,18 @@ class Finder:
             path = path.parent  # A layout's main module stands for its folder.
         if path.is_file() and not self._only_foreign:
             name = self._name or path.stem
-            return [(name, Found(path, [self.own.read_file(path, name)]))]
+            toml = read_model_toml(path.parent) if path.stem == "model" else ModelToml()
+            return [(name, Found(path, [self.own.read_file(path, name, toml)], rules=toml.rules))]
         is_own = not self._only_foreign and self.own.is_model(path)
         if is_own or any(layout.is_model(path) for layout in self._foreign):
             return self._read(path, path.name)
-        entries = {entry: self._read_entry(entry) for entry in sorted(path.iterdir())}
+        entries = {entry: self._skim(entry) for entry in sorted(path.iterdir(), key=str)}
         models = [each for found in entries.values() for each in found]
-        if not self._only_foreign and all(name.isdigit() for name, _ in models):
-            # Not a repository after all, if these are one model's versions.
-            self._held.pop(path, None)
-            return self._read_own(path, path.name) or models
+        # Not a repository after all, if these are one model's versions.
+        may_be_one = not self._only_foreign and all(name.isdigit() for name, _ in models)
+        if may_be_one and (one := self._read_own(path, path.name) or models):
+            self._entries.pop(path, None)
+            return one
         self._remember_entries(path, entries)
         self.skipped += [
             entry
@@ -143,12 +155,14 @@ class Finder:
     def _remember_entries(
         self, path: Path, entries: Mapping[Path, list[tuple[str, Found]]]
     ) -> None:
-        """An entry that could not be read may yet turn out to hold any model."""
-        self._held[path] = {
-            entry.name: {name for name, _ in models}
-            for entry, models in entries.items()
-            if not any(found.error for _, found in models)
-        }
+        remembered = Entries(path)
+        for entry, read in entries.items():
+            _record(remembered, entry.name, read)
+        self._entries[path] = remembered
+
+    def _skim(self, entry: Path) -> list[tuple[str, Found]]:
+        """For a whole scan."""
+        return self._read_entry(entry)
 
     def _read_entry(self, entry: Path) -> list[tuple[str, Found]]:
         if entry.is_dir() and not entry.name.startswith(_NEVER_MODELS):
@@ -164,8 +178,9 @@ class Finder:
         self, folder: Path, name: str, config: Mapping[str, Any] | None = None
     ) -> list[tuple[str, Found]]:
         try:
-            with _named_faults():
-                sources = self._read_foreign(folder, name, config)
+            with named_faults():
+                toml = read_model_toml(folder) if folder.is_dir() else _toml_of_script(folder)
+                sources = self._read_foreign(folder, name, config, toml)
         except LoadError as error:
             return [(name, Found(folder, error=str(error)))]
         if sources is None:
@@ -174,14 +189,13 @@ class Finder:
             return [] if skip else self._read_own(folder, name)
         models: dict[str, Found] = {}
         for source in sources:
-            found, known = Found(folder, [source]), models.get(source.name)
+            found, known = Found(folder, [source], rules=toml.rules), models.get(source.name)
             models[source.name] = _joined(source.name, known, found) if known else found
         return list(models.items())
 
     def _read_foreign(
-        self, folder: Path, name: str, config: Mapping[str, Any] | None
+        self, folder: Path, name: str, config: Mapping[str, Any] | None, toml: ModelToml
     ) -> list[ModelSource] | None:
-        toml = read_model_toml(folder) if folder.is_dir() else _toml_of_script(folder)
         for layout in () if toml.adapter and not self._only_foreign else self._layouts_for(folder):
             if (sources := layout.read(folder, name, config)) is not None:
                 for source in sources:
@@ -192,6 +206,7 @@ class Finder:
                         settings={**source.settings, **toml.settings},
                         options={**source.options, **toml.options},
                         example=toml.example or source.example,
+                        output_labels=toml.output_labels or source.output_labels,
                     )
                     for source in sources
                 ]
@@ -211,15 +226,19 @@ class Finder:
     def _read_own(self, folder: Path, name: str) -> list[tuple[str, Found]]:
         notes: list[str] = []
         try:
-            with _named_faults():
+            with named_faults():
                 for layout in self._foreign:
                     notes += getattr(layout, "notes_on", lambda folder: [])(folder)
-                sources = self.own.read(folder, name)
+                sources = self.own.read(folder, name, toml := read_model_toml(folder))
         except LoadError as error:
             return [(name, Found(folder, error=". ".join([str(error), *notes])))]
         sources = [replace(source, notes=(*source.notes, *notes)) for source in sources]
         fault = "" if sources else ". ".join(notes)
-        return [(name, Found(folder, sources, fault))] if sources or fault else []
+        return [(name, Found(folder, sources, fault, rules=toml.rules))] if sources or fault else []
+
+
+def _record(entries: Entries, entry: str, read: list[tuple[str, Found]]) -> None:
+    entries.record(entry, [name for name, _ in read], not any(found.error for _, found in read))
 
 
 def _toml_of_script(file: Path) -> ModelToml:
@@ -237,7 +256,7 @@ def _joined(name: str, one: Found, other: Found) -> Found:
     if len({source.version for source in sources}) < len(sources):
         places = " and ".join(dict.fromkeys(map(str, (one.place, other.place))))
         return Found(one.place, error=f"{quoted(name)} is given twice, in {places}; rename one")
-    return Found(one.place, sources)
+    return Found(one.place, sources, rules=other.rules if one.rules == Rules() else one.rules)
 
 
 def _order(source: ModelSource) -> tuple[tuple[int, ...], bool, bool, int, str]:
@@ -248,7 +267,7 @@ def _order(source: ModelSource) -> tuple[tuple[int, ...], bool, bool, int, str]:
 
 
 @contextmanager
-def _named_faults() -> Iterator[None]:
+def named_faults() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,7 @@
-"""Tells whether a model's files have changed, without reading them."""
+"""Tells whether a model's files have changed, without reading them.
+
+They leave out `model.toml`: what it says is compared instead, as some keys need no reload.
+"""
 
 import os
 from collections.abc import Iterator
@@ -7,6 +10,7 @@ from pathlib import Path
 
 from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.repository.finder import Found
+from kserve_v2.engine.repository.model_toml import FILE_NAME
 
 
 def fingerprints(found: Found) -> dict[str, int]:
@@ -16,7 +20,7 @@ def fingerprints(found: Found) -> dict[str, int]:
 
 def fingerprint(source: ModelSource, place: Path | None) -> int:
     if place and place.is_file():  # Its folder may hold anything.
-        files = [*_stat(place), *_stat(place.with_name("model.toml"))]
+        files = [*_stat(place)]
         if place.parent in source.folders:
             files += _modules(place.parent)
     else:
@@ -49,7 +53,8 @@ def _walk(top: Path, without_versions: bool) -> Iterator[tuple[str, int, int, in
             if not name.startswith((".", "__pycache__")) and not (skip_numbers and name.isdigit())
         ]
         for name in files:
-            yield from _stat(Path(folder, name))
+            if name != FILE_NAME or folder != str(top):
+                yield from _stat(Path(folder, name))
 
 
 def _stat(file: Path) -> Iterator[tuple[str, int, int, int]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kserve_v2.api.source import ModelSource
 from kserve_v2.engine.repository.adapters import Adapters
-from kserve_v2.engine.repository.model_toml import FILE_NAME, ModelToml, read_model_toml
+from kserve_v2.engine.repository.model_toml import FILE_NAME, ModelToml
 from kserve_v2.protocol.errors import LoadError, listed
 
 ONLY_VERSION = "1"
@@ -28,16 +28,14 @@ class OwnLayout:
             for each in (folder, *_version_folders(folder))
         )
 
-    def read_file(self, file: Path, name: str) -> ModelSource:
-        toml = read_model_toml(file.parent) if file.stem == "model" else ModelToml()
+    def read_file(self, file: Path, name: str, toml: ModelToml) -> ModelSource:
         return self._source(name, ONLY_VERSION, file, file.parent, toml)
 
     def read_alone(self, file: Path) -> ModelSource:
         """Whatever a model.toml beside it says."""
         return self._source("opened", ONLY_VERSION, file, file.parent, ModelToml())
 
-    def read(self, folder: Path, name: str) -> list[ModelSource]:
-        toml = read_model_toml(folder)
+    def read(self, folder: Path, name: str, toml: ModelToml) -> list[ModelSource]:
         own_file = self._model_file(folder, toml)
         files = {each: self._model_file(each, toml) for each in _version_folders(folder)}
         if not any(files.values()) and (own_file or not toml.adapter or not files):
@@ -109,12 +107,13 @@ class OwnLayout:
             toml.settings,
             toml.options,
             example=toml.example,
+            output_labels=toml.output_labels,
         )
 
 
 def _visible(folder: Path) -> list[Path]:
     hidden = (".", "_", "lost+found")
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(hidden))
+    return sorted((each for each in folder.iterdir() if not each.name.startswith(hidden)), key=str)
 
 
 def _is_version(folder: Path) -> bool:

@@ -17,6 +17,8 @@ from kserve_v2.engine.storage.urls import is_url
 class RemoteFinder(Finder):
     """A changed model gets a new folder, so the copy that is serving keeps its own files."""
 
+    is_remote = True
+
     def __init__(
         self, places: Sequence[str | os.PathLike[str]], name: str | None, layout: Layout | None
     ) -> None:

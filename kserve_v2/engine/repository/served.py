@@ -52,6 +52,9 @@ class ServedModel:
     fingerprint = 0
     load_seconds = 0.0
     held_name = ""  # if it is one of the models that its workers hold
+    # For models that load on demand:
+    memory_bytes = 0
+    measured_at = 0.0
 
     def __init__(self, scheduler: Scheduler | EnsembleScheduler, cache: ResponseCache) -> None:
         self.scheduler = scheduler
@@ -66,6 +69,7 @@ class ServedModel:
         self._cache = cache if description.settings.response_cache and cache.most_bytes else None
         self._cache_keys = BatchKeys(self.signature, description.settings.vary_headers, exact=True)
         self._copy = next(_copies)
+        self.last_busy = monotonic()
         self.submit: Callable[[InferRequest, Listener], Handle] = (
             self._pad_or_look_up if self._pads or self._cache else scheduler.submit
         )
@@ -92,6 +96,10 @@ class ServedModel:
     @property
     def waiting(self) -> int:
         return self.scheduler.waiting
+
+    @property
+    def last_used(self) -> float:
+        return max(self.scheduler.stats.last_arrival, self.last_busy)
 
     @property
     def restarts(self) -> int:

@@ -14,6 +14,7 @@ from kserve_v2.engine.supervision.handle_calls import ServiceCalls
 from kserve_v2.ipc.description import Description
 from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.checks import count_rows
+from kserve_v2.protocol.classification import place_labels
 from kserve_v2.protocol.errors import Unavailable, quoted
 from kserve_v2.protocol.messages import InferRequest, Listener
 from kserve_v2.protocol.specs import Signature
@@ -48,7 +49,8 @@ class EnsembleScheduler:
         self.description = Description(
             Signature("ensemble", ensemble.inputs, ensemble.outputs, streaming=streaming),
             Settings(**{**source.settings, "response_cache": cached}),
-            labels=output_labels(ensemble, [each.labels for each in members]),
+            labels=output_labels(ensemble, [each.labels for each in members])
+            | place_labels(source.output_labels, ensemble.outputs),
             config=config,
         )
         self._runs: set[EnsembleRun] = set()

@@ -23,6 +23,7 @@ from kserve_v2.protocol.errors import ServingError, as_serving_error, quoted
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Listener, Tensors
 from kserve_v2.protocol.specs import Signature, TensorSpec
 from kserve_v2.protocol.target import Target
+from kserve_v2.protocol.tensors import bytes_held
 
 # Without a bound, one fast stream would fill the queue of the next step's model.
 MAX_STEP_REQUESTS = 64
@@ -78,6 +79,9 @@ class _StepCall:
         given, inputs, self._inputs = self._run.request, self._inputs, {}
         form = target.request(inputs, given.form.parameters, tuple(self._step.outputs)).form
         return replace(given, form=form, inputs=inputs, wire_size=0)
+
+    def peek(self) -> tuple[int, object]:
+        return bytes_held(self._inputs), self._run.request.schedule.timeout
 
     def on_response(self, response: InferResponse) -> None:
         outputs, self.done = response.outputs or {}, response.final

@@ -39,6 +39,10 @@ class SequenceScheduler(Scheduler):
         """This copy replaces that one, whose open sequences still go there."""
         self._replaced |= {old, *old._replaced}
 
+    def holds(self, id: int | str) -> bool:
+        """Whether that sequence is open here, or on a copy that this one has replaced."""
+        return any(each._sequences.is_open(id) for each in (self, *self._replaced))
+
     def submit(self, request: InferRequest, listener: Listener) -> Job:
         id = request.schedule.sequence_id
         if not id:

@@ -14,15 +14,14 @@ from kserve_v2.engine.storage.urls import open_remote, reason
 from kserve_v2.protocol.errors import LoadError, quoted
 
 
-class Mirror:
+class MirrorBase:
+    """A URL, and a private folder for copies of what it holds."""
+
     def __init__(self, url: str) -> None:
         self.url = url
         self._remote = open_remote(url)
         self._stopped = threading.Event()
-        self._writing = threading.Lock()
         self._numbers = count(1)
-        self._listing = Listing()
-        self._snapshots: list[Path] = []  # the last is the current one
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -37,8 +36,39 @@ class Mirror:
                 yield
             finally:
                 self._stopped.set()
-                with self._writing:
-                    self._snapshots = []
+                self._forget_copies()
+
+    def _forget_copies(self) -> None:
+        """Once nothing writes to them any more."""
+        raise NotImplementedError
+
+    def _new_folder(self) -> Path:
+        return self._folder / str(next(self._numbers))
+
+    @contextmanager
+    def _named_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise LoadError(f"{self.url} could not be downloaded: {reason(error)}") from None
+
+
+def check_paths(name: str, listing: Listing) -> None:
+    for path in (name, *listing.files, *listing.empty_folders):
+        if {"", ".", ".."} & set(path.split("/")):
+            raise ValueError(f"{quoted(path)} is not a path inside a folder; rename it")
+
+
+class Mirror(MirrorBase):
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self._writing = threading.Lock()
+        self._listing = Listing()
+        self._snapshots: list[Path] = []  # the last is the current one
+
+    def _forget_copies(self) -> None:
+        with self._writing:
+            self._snapshots = []
 
     def refresh(self, models: Collection[Path]) -> Path:
         """The path that stands for the URL now. Raises LoadError, and then changes nothing.
@@ -47,13 +77,11 @@ class Mirror:
         """
         with self._writing:
             transfer = Transfer(self.url, self._remote, self._stopped)
-            try:
+            with self._named_faults():
                 listing = transfer.listing()
                 if not self._snapshots or listing != self._listing:
                     self._snapshots.append(self._snapshot(listing, transfer, models))
                     self._listing = listing
-            except Exception as error:
-                raise LoadError(f"{self.url} could not be downloaded: {reason(error)}") from None
             top = self._snapshots[-1] / self._remote.name
             return top / self._remote.name if listing.is_one_file else top
 
@@ -69,10 +97,8 @@ class Mirror:
                         shutil.rmtree(place, ignore_errors=True)
 
     def _snapshot(self, listing: Listing, transfer: Transfer, models: Collection[Path]) -> Path:
-        for path in (self._remote.name, *listing.files, *listing.empty_folders):
-            if {"", ".", ".."} & set(path.split("/")):
-                raise ValueError(f"{quoted(path)} is not a path inside a folder; rename it")
-        snapshot = self._folder / str(next(self._numbers))
+        check_paths(self._remote.name, listing)
+        snapshot = self._new_folder()
         staging = snapshot.with_suffix(".partial")
         try:
             self._fill(staging / self._remote.name, listing, transfer, models)
@@ -86,8 +112,9 @@ class Mirror:
         top.mkdir(parents=True)
         old = self._snapshots[-1] / self._remote.name if self._snapshots else None
         linked, wanted = set(), {}
+        now, before = listing.by_entry(), self._listing.by_entry()
         for folder in old.iterdir() if old else ():
-            is_same = listing.within(folder.name) == self._listing.within(folder.name)
+            is_same = now.get(folder.name) == before.get(folder.name)
             if is_same and folder.is_dir() and folder.resolve() in models:
                 (top / folder.name).symlink_to(folder.resolve())
                 linked.add(folder.name)

@@ -1,5 +1,6 @@
 """What every kind of remote storage offers."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,12 +25,15 @@ class Listing:
     empty_folders: frozenset[str] = frozenset()
     is_one_file: bool = False  # the URL names a file, which is listed under its own name
 
-    def within(self, folder: str) -> "Listing":
-        start = folder + "/"
-        return Listing(
-            {path: file for path, file in self.files.items() if path.startswith(start)},
-            frozenset(path for path in self.empty_folders if path.startswith(start)),
-        )
+    def by_entry(self) -> dict[str, "Listing"]:
+        """The part for each file and folder at the top."""
+        files: dict[str, dict[str, File]] = defaultdict(dict)
+        folders: dict[str, set[str]] = defaultdict(set)
+        for path, file in self.files.items():
+            files[path.partition("/")[0]][path] = file
+        for path in self.empty_folders:
+            folders[path.partition("/")[0]].add(path)
+        return {top: Listing(files[top], frozenset(folders[top])) for top in {*files, *folders}}
 
 
 class Remote(Protocol):

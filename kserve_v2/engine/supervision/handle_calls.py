@@ -35,6 +35,7 @@ from kserve_v2.protocol.datatypes import Array
 from kserve_v2.protocol.errors import LoadError, NotFound, ServingError, as_serving_error
 from kserve_v2.protocol.messages import Handle, InferRequest, InferResponse, Parameters
 from kserve_v2.protocol.target import Caller, Target
+from kserve_v2.protocol.tensors import bytes_held
 
 Send = Callable[[Message, Sequence[Array]], None]
 
@@ -69,6 +70,10 @@ class _HandleCall:
         request = target.request(question.inputs, question.parameters, question.outputs)
         request.id, request.streaming = question.id, question.can_stream
         return request
+
+    def peek(self) -> tuple[int, object]:
+        assert self.question is not None
+        return bytes_held(self.question.inputs), self.question.parameters.get("timeout")
 
     def on_response(self, response: InferResponse) -> None:
         blobs: list[Array] = []

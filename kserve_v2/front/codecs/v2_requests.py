@@ -3,6 +3,7 @@
 import marshal
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ from kserve_v2.protocol.tensors import (
 HEADER = "Inference-Header-Content-Length"
 _SCALARS = (str, bool, int, float)
 _MOST_NESTING = 32
+_MOST_PEEKED_BYTES = 1 << 20
 
 
 class _Input(NamedTuple):
@@ -79,6 +81,15 @@ def decode_request(
     except InvalidRequest as error:
         raise InvalidRequest(f"{error} (in the {length} bytes that {HEADER} gives)") from None
     return decode_document(document, view[length:], target)
+
+
+def peek_timeout(body: bytes, headers: Mapping[bytes, bytes]) -> object:
+    """The parameter `timeout`, of a request whose JSON is plain and quick to read."""
+    with suppress(ValueError, InvalidRequest, AttributeError):  # Decoding will say what is wrong.
+        length = int(headers.get(b"inference-header-content-length", len(body)))
+        if 0 < length < _MOST_PEEKED_BYTES and b'"timeout"' in (text := body[:length]):
+            return parse_object(text).get("parameters", {}).get("timeout")
+    return None
 
 
 def decode_document(

@@ -11,6 +11,7 @@ from kserve_v2.front.codecs.unread import body_of, pass_as
 from kserve_v2.front.codecs.v2_grpc import (
     ModelInferRequest,
     decode_request,
+    read_parameters,
     serialize_response,
     split_raw,
 )
@@ -49,6 +50,9 @@ class GrpcCaller:
         request.wire_size = self._size
         self.typed = typed and not target.dialect.always_raw
         return request
+
+    def peek(self) -> tuple[int, object]:
+        return self._size, read_parameters(self.message.parameters).get("timeout")
 
 
 class _UnaryCaller(GrpcCaller):

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NoReturn
 
 from kserve_v2.engine.access import Access, KeyNeeded
-from kserve_v2.engine.extensions.configuration import model_config
 from kserve_v2.engine.service import NO_CUDA_MEMORY, NO_TRACE, Service
 from kserve_v2.front.codecs.v2_grpc import read_parameters, write_parameters
 from kserve_v2.front.grpc.engine import Methods, Rpc
@@ -20,6 +19,7 @@ from kserve_v2.protocol.protobuf import HEALTH, INFERENCE, message_class, messag
 
 _WATCH_INTERVAL = 0.25
 _SIDES = ("inputs", "outputs")
+_INDEX_FIELDS = ("name", "version", "state", "reason")
 _OLDER_REPOSITORY = "inference.model_repository.ModelRepositoryService"
 _LOG_FIELD = {bool: "bool_param", int: "uint32_param", str: "string_param"}
 
@@ -106,14 +106,14 @@ def _add_protocol(add: Callable[..., None], service: Service) -> None:
         except NotFound:
             return {"ready": False}
 
+    async def model_metadata(request: Any) -> dict[str, Any]:
+        return _metadata(await service.model_metadata(request.name, request.version))
+
     add("ServerLive", lambda _: {"live": True})
     add("ServerReady", server_ready)
     add("ServerMetadata", lambda _: service.server_metadata())
     add("ModelReady", model_ready)
-    add(
-        "ModelMetadata",
-        lambda request: _metadata(service.model_metadata(request.name, request.version)),
-    )
+    add("ModelMetadata", model_metadata)
 
 
 def _metadata(described: dict[str, Any]) -> dict[str, Any]:
@@ -129,11 +129,12 @@ def _metadata(described: dict[str, Any]) -> dict[str, Any]:
 def _add_extensions(add: Callable[..., None], service: Service) -> None:
     memory = service.shared_memory
 
-    def config(request: Any) -> dict[str, Any]:
-        return {"config": model_config(service.catalog.find(request.name, request.version))}
+    async def config(request: Any) -> dict[str, Any]:
+        return {"config": await service.model_config(request.name, request.version)}
 
     async def index(request: Any) -> dict[str, Any]:
-        return {"models": await service.index(request.ready)}
+        entries = await service.index(request.ready)
+        return {"models": [{key: each.get(key) for key in _INDEX_FIELDS} for each in entries]}
 
     async def control(action: Callable[..., Any], done: str, request: Any) -> dict[str, Any]:
         # KServe's message has the model's name where Triton's has the repository's.

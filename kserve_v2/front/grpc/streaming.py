@@ -24,6 +24,7 @@ _, StreamResponse = message_classes(INFERENCE, "ModelStreamInfer")
 class _StreamCaller(GrpcCaller):
     can_stream = True
     events: WaitingReplies
+    refusal: ServingError | None = None
 
     def __init__(self, payload: bytes, rpc: Rpc) -> None:
         super().__init__(payload, rpc)
@@ -71,7 +72,8 @@ class _Stream:
                         async with self._writing:
                             await self._write(_StreamCaller(b"", self._rpc), error)
                         continue
-                    self._choose_form(caller)
+                    if self._form != "triton":
+                        await self._choose_form(caller)
                     self._open.add(len(data))
                     group.create_task(self._answer(caller, len(data)))
                     if caller.takes_the_rest:
@@ -80,15 +82,13 @@ class _Stream:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    def _choose_form(self, caller: _StreamCaller) -> None:
+    async def _choose_form(self, caller: _StreamCaller) -> None:
         """The stream's first model chooses. A bare stream is one call of a model that streams."""
-        if self._form == "triton":
-            return
+        name, version = caller.message.model_name, caller.message.model_version
         try:
-            model = self._service.catalog.find(
-                caller.message.model_name, caller.message.model_version
-            )
-        except ServingError:
+            model = await self._service.with_model(name, version, lambda model: model)
+        except ServingError as error:
+            caller.refusal = error
             return
         if self._form == "auto":
             self._form = "mlserver" if model.dialect.bare_stream_replies else "triton"
@@ -100,15 +100,18 @@ class _Stream:
         caller.events = WaitingReplies(self._rpc, self._service.unsent)
         try:
             try:
+                if caller.refusal:
+                    raise caller.refusal
                 job = self._service.infer(name, caller.message.model_version, caller)
             except Exception as error:
                 caller.on_error(as_serving_error(error))
-            if not caller.model_streams:
+            earlier = None
+            if not caller.model_streams:  # Or it is not known yet, as the model is loading.
                 earlier, self._latest[name] = self._latest.get(name), task
-                if earlier:
-                    await asyncio.wait([earlier])
             while True:
                 event = await caller.events.get()
+                if earlier and not caller.model_streams:
+                    await asyncio.wait([earlier])
                 async with self._writing:
                     caller.events.hand_over()
                     if await self._write(caller, event):

@@ -90,7 +90,7 @@ def _add_models(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", MODEL, "ModelMetadata")
     async def model_metadata(request: Request) -> Response:
-        return json_reply(service.model_metadata(*model_of(request)))
+        return json_reply(await service.model_metadata(*model_of(request)))
 
     @routes.add("GET", "/openai" + _V1_MODEL, "ModelReadyV1")
     @routes.add("GET", _V1_MODEL, "ModelReadyV1")
@@ -175,9 +175,9 @@ def _add_health(routes: Routes, service: Service) -> None:
 
 def _add_metrics(app: Starlette, service: Service) -> None:
     async def metrics(request: Request) -> Response:
-        return Response(
-            metrics_page(service.catalog, service.model_metrics), media_type=CONTENT_TYPE
-        )
+        residency = service.demand.residency() if service.demand else None
+        page = await metrics_page(service.catalog, service.model_metrics, residency)
+        return Response(page, media_type=CONTENT_TYPE)
 
     if path := service.options.metrics_path:
         app.add_route(path, metrics)
@@ -192,7 +192,10 @@ def _add_openapi(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", "/openapi.json")
     async def openapi(request: Request) -> Response:
-        return json_reply(with_call_options(await asyncio.to_thread(document), service.catalog))
+        described, catalog = await asyncio.to_thread(document), service.catalog
+        return json_reply(
+            with_call_options(described, [catalog.find(n, "") for n in catalog.names()])
+        )
 
 
 def _bare_app() -> Starlette:

@@ -7,9 +7,12 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
+from kserve_v2.engine.repository.catalog import NotLoaded
 from kserve_v2.engine.repository.served import ServedModel
+from kserve_v2.engine.repository.waiting import WaitingCall
 from kserve_v2.engine.uploads import Upload
 from kserve_v2.front.codecs.codec import QUERY, Addressed, Body, Encode, Read
+from kserve_v2.front.codecs.v2_requests import peek_timeout
 from kserve_v2.front.http.decode_pool import decode_in_pool
 from kserve_v2.front.http.inference_routes import PREDICTIONS, UNREAD, InferenceRoute
 from kserve_v2.front.http.model_routes import ModelRoutes
@@ -48,11 +51,13 @@ class HttpCall:
     # Few calls use these, so they cost nothing to set up.
     can_chunk = True
     _lines = b""  # headers for any reply
+    _chosen = ""  # the version, if it had to be known before the call
     _began = 0.0  # if its route is counted
     _task: "asyncio.Task[None] | None" = None
     _early_reply: tuple[int, bytes, Body] | None = None
     _only_response: InferResponse | None = None
     _piecewise: PiecewiseReply | None = None
+    _waiting: Handle | None = None  # for its model to load
 
     def __init__(
         self, site: Site, writer: Writer, method: bytes, url: bytes, headers: RawHeaders
@@ -134,6 +139,10 @@ class HttpCall:
             self.can_stream = route.can_stream
             if len(self._body) > route.inline_bytes or b"content-encoding" in self.header:
                 return self._run(self._decode_in_pool(self._model().target))
+            if route.as_events:  # Its errors take the form of its model's dialect.
+                self._model()
+        except NotLoaded:
+            return self._start_once_loaded()
         except Exception as error:
             return self.on_error(as_serving_error(error))
         return self._infer()
@@ -142,6 +151,8 @@ class HttpCall:
         """The caller has left."""
         if self._handle:
             self._handle.cancel()
+        if self._waiting:
+            self._waiting.cancel()
         if self._task and self._place.route:  # A load call carries on.
             self._task.cancel()
         if self._piecewise:
@@ -169,6 +180,11 @@ class HttpCall:
         elif request.streaming:  # Its codec has passed it on unread.
             self._route, self.can_stream = UNREAD, True
         return request
+
+    def peek(self) -> tuple[int, object]:
+        if isinstance(self._decoded, tuple):  # Its model was evicted while it was decoded.
+            return self._decoded[0].wire_size, None
+        return len(self._body), peek_timeout(self._body, self.header)
 
     def on_response(self, response: InferResponse) -> None:
         if self.can_stream:
@@ -209,7 +225,18 @@ class HttpCall:
             self._reply(status, lines, body)
 
     def _model(self) -> ServedModel:
-        return self._site.service.catalog.find(self._place.name, self._place.version)
+        """The same version each time, as the body may be decoded for it."""
+        place = self._place
+        model = self._site.service.choose(place.name, place.version, self._chosen)
+        self._chosen = model.version
+        return model
+
+    def _start_once_loaded(self) -> None:
+        try:
+            call = WaitingCall(self.start, self.on_error, *self.peek())
+            self._waiting = self._site.service.wait_for(self._place.name, call)
+        except ServingError as error:
+            self.on_error(error)
 
     def _find_model(self, read: Read) -> None:
         """A model that has this path as a route of its own keeps it. Else the body names one."""
@@ -245,7 +272,8 @@ class HttpCall:
 
     def _infer(self) -> None:
         try:
-            self._handle = self._site.service.infer(self._place.name, self._place.version, self)
+            place = self._place
+            self._handle = self._site.service.infer(place.name, place.version, self, self._chosen)
         except Exception as error:
             self.on_error(as_serving_error(error))
         if self._upload:  # The queue counts it from here on.

@@ -3,7 +3,6 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
-from kserve_v2.engine.extensions.configuration import model_config
 from kserve_v2.engine.service import NO_CUDA_MEMORY, NO_TRACE, Service
 from kserve_v2.front.codecs.v2_requests import read_parameters
 from kserve_v2.front.http.routing import MODEL, Routes, json_reply, model_of, read_object
@@ -16,8 +15,8 @@ _REPOSITORY = "/v2/repository/models/{name}"
 def add_model_routes(routes: Routes, service: Service) -> None:
     @routes.add("GET", "/v2/models/stats", "Statistics")
     async def all_statistics(request: Request) -> Response:
-        if "stats" in service.catalog.serving:  # A model of that name has the path first.
-            return json_reply(service.model_metadata("stats", ""))
+        if "stats" in service.catalog.offered():  # A model of that name has the path first.
+            return json_reply(await service.model_metadata("stats", ""))
         return json_reply(service.statistics("", ""))
 
     @routes.add("GET", MODEL + "/stats", "Statistics")
@@ -26,7 +25,7 @@ def add_model_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", MODEL + "/config", "ModelConfig")
     async def model_configuration(request: Request) -> Response:
-        return json_reply(config_to_json(model_config(service.catalog.find(*model_of(request)))))
+        return json_reply(config_to_json(await service.model_config(*model_of(request))))
 
 
 def add_repository_routes(routes: Routes, service: Service) -> None:

@@ -26,15 +26,14 @@ def with_call_options(document: dict[str, Any], models: Iterable[ServedModel]) -
         if path.startswith("/predictions/") or path.endswith(_ENDINGS)
     }
     paths = document["paths"] | templates
-    # Of a model's versions the highest comes last, and is the one that these paths call.
-    for name, model in {model.name: model for model in models}.items():
+    for model in models:
         is_described = model.signature.parameters or model.signature.is_function
         for path, operations in templates.items() if is_described else ():
             if "{version}" not in path and not path.endswith(":explain"):
                 own = {method: _of_model(model, each) for method, each in operations.items()}
                 if model.signature.is_function and path.startswith("/predictions/"):
                     own = {method: _typed(model.signature, each) for method, each in own.items()}
-                paths[path.replace("{name}", quote(name, ""))] = own
+                paths[path.replace("{name}", quote(model.name, ""))] = own
     return document | {"paths": paths}
 
 

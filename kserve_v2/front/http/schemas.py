@@ -76,6 +76,9 @@ class IndexEntry(BaseModel):
     version: str | None = None
     state: str
     reason: str | None = None
+    memory_bytes: int | None = None
+    loads: int | None = None
+    evictions: int | None = None
 
 
 class Tensor(BaseModel):

@@ -1,10 +1,12 @@
 import os
+import tempfile
 
 import pytest
 
 from engine.storage.stored_models import DOUBLE, answer, copies, reader
 from harness import FREE_PORTS, Client, launch, run, serve, tensor, wait_for
 from kserve_v2 import LoadError, Server
+from kserve_v2.engine.storage import lazy_mirror
 from kserve_v2.engine.storage.mirror import Mirror
 
 TENSORS = """
@@ -45,6 +47,29 @@ def test_a_poll_follows_the_bucket_and_leaves_unchanged_models_alone(bucket, dow
         bucket.store.delete(["all/b/1/model.py", "all/b/1/factor"])
         wait_for(lambda: 'unloaded model "b"' in server.log, "b to go")
     assert not copies(downloads)
+
+
+def test_on_demand_a_model_is_downloaded_by_its_first_call(bucket, downloads, monkeypatch):
+    def copied():
+        return sorted(file.parent.name for file in downloads.glob("*/*/*/factor"))
+
+    monkeypatch.setattr(lazy_mirror, "_RECENT_SECONDS", 0.5)
+    monkeypatch.setattr(tempfile, "tempdir", str(downloads))
+    bucket.put(reader("all/a", 2) | reader("all/b", 3) | {"all/README.md": "notes"})
+    options = {"model_control_mode": "on-demand", "repository_poll_secs": 0.1, "grpc_port": None}
+    with Server(f"{bucket.url}/all", http_port=0, **options) as running:
+        server = Client(running.http_port, 0)
+        assert server.get("/v2/models").json == {"models": ["a", "b"]}
+        assert (server.get("/v2/models/a/ready").status, copied()) == (200, [])
+        assert (answer(server, "a"), answer(server, "c"), copied()) == (2, None, ["a"])
+        bucket.put(reader("all/c", 4) | {"all/a/factor": "5"})
+        wait_for(lambda: (answer(server, "a"), answer(server, "c")) == (5, 4), "the changes")
+        assert server.request("POST", "/v2/repository/models/c/unload").status == 200
+        wait_for(lambda: copied() == ["a"], "the unused copies to go")
+        assert (answer(server, "a"), answer(server, "c")) == (5, 4)
+    assert not copies(downloads)
+    with pytest.raises(LoadError, match="holds one model"):
+        Server(f"{bucket.url}/all/a", http_port=0, **options).__enter__()
 
 
 def test_tritonserver_takes_an_endpoint_in_the_url_and_an_empty_version_folder(bucket):

@@ -42,6 +42,11 @@ def holds_only_tables(folder: Path, framework: str | None) -> bool:
     )
 
 
+def is_filled_by_agent(folder: Path) -> bool:
+    """KServe's agent starts with an empty folder, and marks each TrainedModel that it adds."""
+    return folder.is_dir() and (not _visible(folder) or any(folder.glob("*/SUCCESS.*")))
+
+
 def is_unnamed_model(folder: Path) -> bool:
     """Whether it takes the service's name. A repository, or MLServer's settings, keep theirs."""
     with suppress(OSError, LoadError, ValueError, AttributeError):  # Its layout reports these.

@@ -21,6 +21,7 @@ class KServeLayout:
     framework: str | None = None
     probabilities: bool = False
     instances: int = 1
+    leaves_the_rest: bool = False
 
     def alone(self) -> "KServeLayout":
         return self

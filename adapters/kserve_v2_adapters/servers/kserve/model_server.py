@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from kserve_v2 import LoadError, Server
 from kserve_v2.plugins import (
@@ -17,6 +18,7 @@ from kserve_v2.plugins import (
 from kserve_v2_adapters.common.tensors import listed
 from kserve_v2_adapters.servers.kserve.folders import (
     holds_only_tables,
+    is_filled_by_agent,
     is_unnamed_model,
     table_model,
 )
@@ -32,6 +34,13 @@ _NO_TLS = "use --tls-cert and --tls-key, which cover gRPC too"
 _REFUSED = {"--ssl_certfile": _NO_TLS, "--ssl_keyfile": _NO_TLS}
 _REFUSED["--return_offsets_mapping"] = "use kserve-v2 serve, whose token classifier gives offsets"
 _REFUSED["--predictor_host"] = "serve the model itself, or put a transformer in front of it"
+# After a restart, the folder already holds models. No one of them may take the rest down.
+_FOR_THE_AGENT: dict[str, Any] = {
+    "model_control_mode": "explicit",
+    "load_model": ["*"],
+    "exit_on_error": False,
+    "strict_readiness": False,
+}
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -77,6 +86,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         given.probabilities = boolean(variable("PREDICT_PROBA") or "false")
     except ValueError:
         raise LoadError("PREDICT_PROBA must be true or false") from None
+    given.multi_model = variable("MULTI_MODEL_SERVER", "").lower() == "true"
     return given
 
 
@@ -90,9 +100,10 @@ def serve(given: argparse.Namespace) -> int:
 
 def _serve_folder(folder: Path, given: argparse.Namespace) -> None:
     try:
-        is_table = table_model(folder, given.framework) is not None
-        is_tabular = is_table or holds_only_tables(folder, given.framework)
-        is_unnamed = is_table or is_unnamed_model(folder)
+        has_agent = not given.model_id and (given.multi_model or is_filled_by_agent(folder))
+        is_table = not has_agent and table_model(folder, given.framework) is not None
+        is_tabular = has_agent or is_table or holds_only_tables(folder, given.framework)
+        is_unnamed = is_table or (not has_agent and is_unnamed_model(folder))
         if given.probabilities and not is_tabular and table_model(folder, "sklearn"):
             raise LoadError(
                 f"PREDICT_PROBA would have no effect, as other files in {folder} decide how its "
@@ -101,7 +112,9 @@ def _serve_folder(folder: Path, given: argparse.Namespace) -> None:
     except OSError as error:
         raise LoadError(f"--model_dir {error.filename}: {error.strerror}") from None
     name = given.model_name if is_unnamed else None
-    tables = KServeLayout(name, given.framework, given.probabilities, given.workers or 1)
+    tables = KServeLayout(name, given.framework, given.probabilities, given.workers or 1, has_agent)
+    if has_agent:
+        log.info("the models in %s are loaded and unloaded by calls, as TrainedModels are", folder)
     layout = HuggingFaceLayout.asked_by(given) or (tables if is_tabular else None)
     if ignored := given.ignored + ["--workers"] * (given.workers > 1 and not layout):
         log.info("these flags have no effect here: %s", listed(ignored))
@@ -118,6 +131,7 @@ def _serve_folder(folder: Path, given: argparse.Namespace) -> None:
         max_grpc_request_bytes=given.grpc_max_receive_message_length,
         listen_when_ready=True,
         compress_replies=False,
+        **(_FOR_THE_AGENT if has_agent else {}),
         **operations_options(given),
     ).run()
 

@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
 from itertools import takewhile
 
 import psutil
 import pytest
 
 from adapters.servers.kserve.controller import Container, render, service
+from adapters.servers.kserve.image import set_writable
 from adapters.servers.kserve.models import INPUT, LABELS, ROWS, only_output, save, save_onnx
 from harness import Client, tensor, wait_for, write_model
 from kserve_v2 import LoadError
@@ -52,6 +54,31 @@ def test_one_model_takes_the_services_name_and_a_repository_keeps_its_own(
     with image.start(render(service("kserve-v2", format)), models) as server:
         assert server.get("/v1/models").json["models"] == names
         assert only_output(server.post(names[0], X))[3] == [2, 4]
+
+
+def test_kserves_agent_adds_and_removes_trained_models(image):
+    def agent(name, verb):
+        return server.request("POST", f"/v2/repository/models/{name}/{verb}", {}).status
+
+    def download(fill, name):
+        set_writable(models, True)
+        (fill(models / name) / "SUCCESS.0a1b").write_text("{}")
+
+    container, models = render(service("kserve-v2", "sklearn")), image.folder()
+    with image.start(container, models) as server:
+        assert server.get("/v2/health/ready").status == 200
+        download(save, "flowers")
+        download(save_onnx, "double")
+        assert (agent("flowers", "load"), agent("double", "load")) == (200, 200)
+        assert only_output(server.post("flowers", INPUT)) == ("output-0", "INT64", [3], LABELS)
+        assert only_output(server.post("double", X))[3] == [2, 4]
+        shutil.rmtree(models / "double")
+        assert agent("double", "unload") == 200
+        assert (server.post("double", X).status, agent("double", "load")) == (404, 404)
+    download(lambda folder: write_model(folder, "raise ValueError"), "broken")
+    with image.start(container, models) as server:
+        assert server.get("/v2/health/ready").status == 200
+        assert only_output(server.post("flowers", INPUT))[3] == LABELS
 
 
 @pytest.mark.parametrize("named, name", [({}, "iris"), ({"name": "own"}, "own")])
@@ -142,7 +169,7 @@ def test_our_own_commands_run(image):
 @pytest.mark.parametrize(
     "args, files, said",
     [
-        (["--model_dir=/mnt/models"], [], "no model in"),
+        (["--model_dir=/mnt/models"], ["notes.md"], "no model in"),
         (["--model_dir=/mnt/models/gone"], [], "gone: No such file"),
         (["--model_dir=/mnt/models"], ["a.pkl", "b.bst"], '"a.pkl", "b.bst"; keep one'),
         (["--ssl_certfile", "a.pem"], [], "--ssl_certfile is not supported"),

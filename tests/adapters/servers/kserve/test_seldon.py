@@ -159,6 +159,10 @@ def test_core_2_loads_calls_and_unloads(image, container, write, output):
         wait_for(lambda: not ready(), "the unload")
         code, _ = failure(stub.ModelInfer, raw_request("double_3", rows))
         assert code in ("NOT_FOUND", "UNAVAILABLE")
+        # With over-commit, the agent unloads to make room, and loads again for the next request.
+        assert server.post("double_3", tensor("x", "FP32", [[4]])).status in (400, 404)
+        stub.RepositoryModelLoad(load)
+        assert values(stub.ModelInfer(raw_request("double_3", rows))) == pytest.approx([2, 6])
         assert server.get("/v2/health/live").status == 200
 
 
