@@ -112,7 +112,7 @@ class ProcessHost(Host):
                     return _how_it_ended(int(value))
                 if kind == "error":
                     return f"could not be started ({value})"
-                self.pid = int(value)
+                self.pid, template.has_forked = int(value), True
         if self.pid is None and not self._killed:  # The template died first, perhaps in an import.
             with suppress(subprocess.TimeoutExpired):
                 return _how_it_ended(template.process.wait(0.25))

@@ -24,6 +24,8 @@ from kserve_v2.system.cpus import worker_environment
 
 Descriptor: TypeAlias = socket.socket | io.FileIO
 
+# An idle BLAS thread spins for 2 to this power of cycles. The default costs more than a small load.
+_BLAS_SPIN = "22"
 _IDLE_SECONDS = 300.0  # with no worker, until a template gives its memory back
 
 
@@ -31,6 +33,7 @@ class Template:
     def __init__(
         self, python: str, variables: Mapping[str, str], modules: Sequence[str], debug: bool
     ) -> None:
+        self.has_forked = False
         self._workers = 0
         self._idle: asyncio.TimerHandle | None = None
         self._requests, theirs = socket.socketpair()
@@ -60,8 +63,10 @@ class Template:
     def hold_until(self, ended: "asyncio.Future[str]") -> None:
         def release(_: object) -> None:
             self._workers -= 1
-            if not self._workers:
+            if not self._workers and self.has_forked:
                 self._idle = ended.get_loop().call_later(_IDLE_SECONDS, self.stop)
+            elif not self._workers:  # It may hang in an import, so the next load gets a new one.
+                self.stop()
 
         self._workers += 1
         if self._idle:
@@ -91,6 +96,7 @@ class Templates:
         """Raises OSError if it has to be started, and cannot be."""
         python = source.python
         variables = variables_for(python, worker_environment(source.settings.get("instances", 1)))
+        variables.setdefault("OPENBLAS_THREAD_TIMEOUT", _BLAS_SPIN)
         if python:
             variables["PYTHONPATH"] = str(self._our_code(source))
         modules = tuple(name for preloads in self._preloads.values() for name in preloads(source))

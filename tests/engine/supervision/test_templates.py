@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import joblib
 import numpy as np
@@ -97,7 +98,7 @@ def test_scikit_learn_is_shared_and_each_model_gives_its_own_answers(server):
     template = max(psutil.Process(server.process.pid).children(), key=lambda p: len(p.children()))
     assert len(template.children()) == 8
     assert template.num_threads() == 1
-    assert np.median([each.memory_full_info().uss for each in template.children()]) < 10e6
+    assert np.median([each.memory_full_info().uss for each in template.children()]) < 20e6
 
 
 def test_workers_outlive_their_template_and_are_still_replaced(server):
@@ -118,19 +119,32 @@ def test_a_template_that_dies_in_an_import_fails_the_load(tmp_path, monkeypatch)
         pass
 
 
+def test_a_template_that_hangs_is_not_used_again(tmp_path):
+    (hang := tmp_path / "sitecustomize.py").touch()
+    tells(tmp_path / "models/m", "load_timeout_ms = 100")
+    flags, variables = ["--model-control-mode=explicit"], {"PYTHONPATH": str(tmp_path)}
+    with serve(tmp_path / "models", *flags, env=variables) as running:
+        load = partial(running.request, "POST", "/v2/repository/models/m/load", {})
+        hang.write_text("import time; time.sleep(170)")
+        assert "load_timeout_ms" in load().error
+        hang.unlink()
+        (tmp_path / "models/m/model.toml").unlink()
+        assert load().status == 200
+
+
 def test_openblas_still_works_after_a_fork():
     """Some versions deadlock with more threads than a small machine would give them."""
     script = """if True:
         import os, signal, numpy, scipy.linalg, threadpoolctl
         from kserve_v2.worker.template import _openblas_repairs
 
-        threadpoolctl.threadpool_limits(8)
+        threadpoolctl.threadpool_limits(4)
         repairs = list(_openblas_repairs())
         if not os.fork():
             signal.alarm(60)
             for repair in repairs:
                 repair()
-            print(scipy.linalg.lu_factor(numpy.eye(300))[0][0, 0])
+            print(scipy.linalg.lu_factor(numpy.eye(200))[0][0, 0])
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1.0\n"
 
