@@ -40,6 +40,7 @@ _SERVE_FLAGS: dict[str, tuple[Any, str]] = {
     "exit_timeout_secs": (flags.seconds, "time that accepted requests get, after a signal"),
     "allow_client_shm": (flags.truth, "let clients pass tensors in system shared memory"),
     "response_cache_bytes": (flags.size_or_zero, "room for the models that cache answers"),
+    "reload": (flags.truth, "load a model again when its files change"),
     "debug": (flags.truth, "let breakpoint() stop in a model, with its timeouts off"),
     "grpc_stream_form": (
         flags.one_of(STREAM_FORMS),
@@ -116,7 +117,7 @@ def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
 
 def _serve(given: argparse.Namespace) -> int:
     levels = settings_for(logging.getLevelNamesMapping()[given.log_level.upper()])
-    configure_logging(levels | {"json": given.log_format == "json"})
+    configure_logging(levels | {"json": given.log_format == "json", "load_tracebacks": given.reload})
     options = {key: getattr(given, key) for key in _SERVE_FLAGS} | flags.operations_options(given)
     Server(given.path, model_arguments=given.model_arguments, **options).run()
     return 0

@@ -38,7 +38,7 @@ class Server:
     def __init__(
         self, models: Mapping[str, object] | PathLike | Sequence[PathLike], **options: Any
     ) -> None:
-        self._options = Options(**options)
+        self._options = Options(**options).in_force()
         self._finder, self._found = find_models(models, self._options)
         self.host = self._options.host
         self.http_port = self._options.http_port

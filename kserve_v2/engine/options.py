@@ -1,16 +1,18 @@
 """A server's options: the keyword arguments of `Server`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from kserve_v2.api.source import Layout
 from kserve_v2.protocol.endpoint import Endpoint
+from kserve_v2.protocol.errors import LoadError
 
 DEFAULT_MAX_REQUEST_BYTES = 64 << 20
 CONTROL_MODES = ("none", "explicit", "poll", "on-demand")
 BY_CALL = ("explicit", "on-demand")  # the modes that take load and unload calls
 GRPC_ENGINES = ("auto", "fast", "aio")
+_RELOAD_POLL_SECONDS = 0.3
 STREAM_FORMS = ("auto", "triton", "mlserver")
 
 
@@ -53,6 +55,7 @@ class Options:
     grpc_stream_form: Literal["auto", "triton", "mlserver"] = "auto"
     max_model_memory_bytes: int | None = None
     idle_unload_secs: float | None = None
+    reload: bool = False
 
     # These have no flag. They are for commands that stand in for another server.
     layout: Layout | None = None  # the only one in which folders are read
@@ -77,3 +80,16 @@ class Options:
     # Headers whose names hold a match for these become request parameters.
     http_header_pattern: str = ""
     grpc_header_pattern: str = ""
+
+    def in_force(self) -> "Options":
+        """`reload` stands for quick polls, and for a server that waits while a fault is fixed."""
+        if not self.reload:
+            return self
+        if (mode := self.model_control_mode) == "explicit":
+            raise LoadError("--reload follows the files; leave out --model-control-mode explicit")
+        return replace(
+            self,
+            model_control_mode="poll" if mode == "none" else mode,
+            repository_poll_secs=min(self.repository_poll_secs, _RELOAD_POLL_SECONDS),
+            exit_on_error=False,
+        )

@@ -36,6 +36,7 @@ settings: dict[str, Any] = {
     "log_error": True,
     "log_verbose_level": 0,
     "log_format": "default",
+    "load_tracebacks": False,  # whether they are errors, and not only for debugging
     "json": os.environ.get("KSERVE_V2_LOG_FORMAT", "").lower() == "json",
 }
 

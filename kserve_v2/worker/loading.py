@@ -9,6 +9,7 @@ from typing import Any
 from kserve_v2.api.handle import ServerHandle
 from kserve_v2.api.model import Model
 from kserve_v2.api.source import ModelSource
+from kserve_v2.observability import logs
 from kserve_v2.protocol.errors import LoadError
 
 _AUTOMATIC = -1  # an adapter's max_batch_size, until its `load` has chosen one
@@ -58,4 +59,4 @@ def explain(error: BaseException, source: ModelSource) -> str:
             f"{text}; pip install the package that provides it, beside kserve-v2, "
             "or list it in a requirements.txt and pass --install-requirements"
         )
-    return f"{text} (--log-level debug shows the traceback)"
+    return text if logs.settings["load_tracebacks"] else f"{text} (--log-level debug shows the traceback)"

@@ -98,7 +98,8 @@ class Runner:
                 for batch in self._model.warm_up_calls:
                     self._warm_up(WarmUp(description, batch))
         except BaseException as error:
-            log.debug("the model failed to load", exc_info=error)
+            level = logging.ERROR if logs.settings["load_tracebacks"] else logging.DEBUG
+            log.log(level, "the model failed to load", exc_info=error)
             for listener in failure_listeners:
                 listener(("", error))
             self._channel.send(LoadFailed(explain(error, source)))

@@ -59,7 +59,7 @@ def first_scan(finder: Finder | None, options: Options) -> dict[str, Found]:
     models, expected = finder.scan(), finder.own.expected
     # A bucket has no folders, so a mistyped path looks like an empty one.
     may_be_empty = options.layout is not None and not finder.is_remote
-    if not models and mode == "none" and not may_be_empty:
+    if not models and (mode == "none" or options.reload) and not may_be_empty:
         places = ", ".join(finder.places)
         raise LoadError(f"no model in {places}; expected <name>/[<version>/]{expected}")
     for folder in finder.skipped if options.layout is None else ():

@@ -74,3 +74,16 @@ def test_a_repository_that_is_away_keeps_its_models(server, models):
         assert factor(server, "steady") == 7
     finally:
         away.rename(models)
+
+
+def test_reload_shows_each_fault_and_keeps_the_last_good_copy(tmp_path):
+    write_copy(tmp_path, 2, "1 / 0")
+    with serve(tmp_path / "model.py", "--reload") as server:
+        assert factor(server, "model") == "503"
+        write_copy(tmp_path, 3)
+        wait_for(lambda: factor(server, "model") == 3 and is_ready(server), "the mended model")
+        write_copy(tmp_path, 4, f"def deep(): {BROKEN}\ndeep()")
+        wait_for(lambda: ", in deep" in server.log, "the traceback")
+        assert factor(server, "model") == 3
+        write_copy(tmp_path, 5)
+        wait_for(lambda: factor(server, "model") == 5, "the next edit")
