@@ -20,6 +20,7 @@ class Settings:
     pad_inputs: Mapping[str, float] = field(default_factory=dict)
     trim_outputs: tuple[str, ...] = ()
     instances: int = 1
+    threads: int = 0
     max_concurrency: int = 1
     retry_failed_batches: bool = True
     vary_headers: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
 import uvloop
@@ -110,6 +111,15 @@ def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
         flags.add_flag(
             check, "--" + key.replace("_", "-"), convert, getattr(defaults, key), meaning
         )
+
+    tune = commands.add_parser("tune", help="find the settings under which a model answers most")
+    tune.set_defaults(run=_tune)
+    tune.add_argument("path", metavar="PATH", help="one model's file or folder")
+    flags.add_flag(
+        tune, "--p99-ms", flags.milliseconds, 100, "the time that 99%% of calls may take"
+    )
+    flags.add_flag(tune, "--requests", Path, None, "a JSON request on each line; else its example")
+    flags.add_flag(tune, "--step-secs", flags.seconds, 0.5, "time for each number of callers")
     for entry in other_commands:
         commands.add_parser(entry.name, help=import_module(entry.module).__doc__)
     return parser
@@ -117,10 +127,21 @@ def _parser(other_commands: Iterable[EntryPoint]) -> argparse.ArgumentParser:
 
 def _serve(given: argparse.Namespace) -> int:
     levels = settings_for(logging.getLevelNamesMapping()[given.log_level.upper()])
-    configure_logging(levels | {"json": given.log_format == "json", "load_tracebacks": given.reload})
+    configure_logging(
+        levels | {"json": given.log_format == "json", "load_tracebacks": given.reload}
+    )
     options = {key: getattr(given, key) for key in _SERVE_FLAGS} | flags.operations_options(given)
     Server(given.path, model_arguments=given.model_arguments, **options).run()
     return 0
+
+
+def _tune(given: argparse.Namespace) -> int:
+    from kserve_v2.cli.tune import tune  # Its codecs would slow the start of a server.
+
+    configure_logging(settings_for(logging.ERROR))
+    report, is_met = uvloop.run(tune(given.path, given.p99_ms, given.requests, given.step_secs))
+    print(report)
+    return 0 if is_met else 1
 
 
 def _check(given: argparse.Namespace) -> int:

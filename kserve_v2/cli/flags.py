@@ -17,6 +17,9 @@ port = Rule("a port, from 0 to 65535", schema.int_schema(ge=0, le=65535))
 size = Rule("a number of bytes, like 67108864", schema.int_schema(gt=0))
 size_or_zero = Rule("a number of bytes, like 67108864", schema.int_schema(ge=0))
 seconds = Rule("a number of seconds, above 0", schema.float_schema(gt=0, allow_inf_nan=False))
+milliseconds = Rule(
+    "a number of milliseconds, above 0", schema.float_schema(gt=0, allow_inf_nan=False)
+)
 truth = Rule("true or false", schema.bool_schema())
 collector = Rule(
     "an address like http://host:4318 or grpc://host:4317",

@@ -77,6 +77,7 @@ _BY_TYPE: dict[Any, Rule] = {
 }
 _SETTINGS = {each.name: _BY_TYPE[each.type] for each in fields(Settings) if each.type in _BY_TYPE}
 _SETTINGS |= dict.fromkeys(("max_batch_size", "priority_levels", "default_priority"), _FROM_ZERO)
+_SETTINGS["threads"] = _FROM_ZERO
 _SETTINGS |= {
     "isolation": _choice("process", "thread"),
     "environment": Rule('a path in quotes, like ".venv"', _TEXT),

@@ -52,8 +52,10 @@ def usable_cpus(cgroups: Path = CGROUPS, own: Path = OWN_CGROUP) -> int:
     return math.ceil(min(limits))
 
 
-def worker_environment(instances: int) -> dict[str, str]:
+def worker_environment(instances: int, threads: int = 0) -> dict[str, str]:
     """A model's instances share the cores. A count that the user has set stands for all."""
+    if threads:  # The model's own setting comes first.
+        return {**os.environ, **dict.fromkeys(THREAD_VARIABLES, str(threads))}
     chosen = {name: os.environ[name] for name in THREAD_VARIABLES if os.environ.get(name)}
     share = next(iter(chosen.values()), "") or str(max(usable_cpus() // instances, 1))
     ours = {} if chosen else {_OURS: "1"}

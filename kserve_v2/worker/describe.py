@@ -42,7 +42,11 @@ def describe(model: Model, source: ModelSource, server: ServerConnection) -> Des
         )
     is_async = runs_on_a_loop(model)
     values = {key: getattr(model, key) for key in KEYS if hasattr(model, key)}
-    for key in ("isolation", "environment"):  # settled before any of the model's code ran
+    for key in (
+        "isolation",
+        "environment",
+        "threads",
+    ):  # settled before any of the model's code ran
         values.pop(key, None)
     values = _checked({**values, **source.settings}, server)
     if _generates(model) and not _overrides(model, "execute"):

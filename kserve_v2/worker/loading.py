@@ -59,4 +59,8 @@ def explain(error: BaseException, source: ModelSource) -> str:
             f"{text}; pip install the package that provides it, beside kserve-v2, "
             "or list it in a requirements.txt and pass --install-requirements"
         )
-    return text if logs.settings["load_tracebacks"] else f"{text} (--log-level debug shows the traceback)"
+    return (
+        text
+        if logs.settings["load_tracebacks"]
+        else f"{text} (--log-level debug shows the traceback)"
+    )

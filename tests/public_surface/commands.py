@@ -59,7 +59,7 @@ def facts(folder):
         "tensorflow_model_server": ["tensorflow_model_server", "--model_base_path", folder],
     }
     yield from (f"command kserve-v2 flag {flag}" for flag in _flags_in_help())
-    for command in ("check", "conformance", *serving):
+    for command in ("check", "tune", "conformance", *serving):
         flags = _flags_in_help(*command.split())
         hidden = set(pinned(f"command {command} flag ")) - flags
         flags.update(_known(serving.get(command, [command]), hidden))

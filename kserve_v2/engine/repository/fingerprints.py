@@ -1,6 +1,6 @@
 """Tells whether a model's files have changed, without reading them.
 
-They leave out `model.toml`: what it says is compared instead, as some keys need no reload.
+It leaves out `model.toml`: what it says is compared instead, as some keys need no reload.
 """
 
 import os

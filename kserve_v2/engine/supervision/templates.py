@@ -95,7 +95,8 @@ class Templates:
     def for_model(self, source: ModelSource) -> Template:
         """Raises OSError if it has to be started, and cannot be."""
         python = source.python
-        variables = variables_for(python, worker_environment(source.settings.get("instances", 1)))
+        instances, threads = source.settings.get("instances", 1), source.settings.get("threads", 0)
+        variables = variables_for(python, worker_environment(instances, threads))
         variables.setdefault("OPENBLAS_THREAD_TIMEOUT", _BLAS_SPIN)
         if python:
             variables["PYTHONPATH"] = str(self._our_code(source))

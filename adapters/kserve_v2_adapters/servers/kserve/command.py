@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> int:
         by_kserve = "INFERENCE_SERVICE_NAME" in os.environ or _KSERVES_TRITON_FLAG in command
         run = commands[command[0]].load()
         return int(run(command[1:], listen_when_ready=by_kserve, compress_replies=False))
-    if command[0] in ("serve", "check", *commands.names):
+    if command[0] in ("serve", "check", "tune", *commands.names):
         _wait_for(_model_paths(command))
         return int(entry_points(group="console_scripts")["kserve-v2"].load()(command))
     if not shutil.which(arguments[0]):
