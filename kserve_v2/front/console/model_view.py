@@ -38,6 +38,7 @@ def model_view(model: ServedModel, service: Service) -> dict[str, Any]:
         # The page's calls name a version only where there is a choice.
         "version": model.version if len(service.catalog.serving[model.name]) > 1 else "",
         "task": task and task.name,
+        "task_output": task and task.output,
         "streaming": signature.streaming or (generates and signature.streams_on_request),
         "tritonclient_streams": stream_form == "triton",
         "sequences": settings.sequences,
@@ -53,7 +54,7 @@ def model_view(model: ServedModel, service: Service) -> dict[str, Any]:
             {"key": key, "value": json.dumps(value), "is_default": value == defaults[key]}
             for key, value in asdict(settings).items()
         ],
-        "sample": _sample(model),
+        "sample": _sample(model, generates),
     }
 
 
@@ -64,13 +65,21 @@ def _spec(spec: TensorSpec) -> dict[str, Any]:
 def _input(spec: TensorSpec, task: Task | None) -> dict[str, Any]:
     is_media = bool(task and spec.name in task.inputs and spec.name in ("image", "audio"))
     is_file = is_media or spec.schema.get("x-kind") in ("image", "file")
-    return _spec(spec) | {"is_file": is_file, "is_json": is_typed_as_json(spec)}
+    # A model that generates takes its prompt by any one of several inputs.
+    optional = spec.optional or bool(task and task.name == "generate" and not spec.schema)
+    return _spec(spec) | {
+        "optional": optional,
+        "is_file": is_file,
+        "is_json": is_typed_as_json(spec),
+    }
 
 
-def _sample(model: ServedModel) -> list[dict[str, Any]]:
+def _sample(model: ServedModel, generates: bool) -> list[dict[str, Any]]:
     """First values for every input. Those that are not `included` start left out."""
     signature, files = model.signature, sample_files(model)
     given = {entry["name"]: entry for entry in sample_inputs(model)}
+    if generates and given.keys() == {"input"} and "text_input" in signature.inputs_by_name:
+        given = {"text_input": given["input"] | {"name": "text_input"}}  # Only this one streams.
     entries = {spec.name: first_value(spec) for spec in signature.inputs}
     if model.description.example:
         entries |= given

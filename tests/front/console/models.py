@@ -123,6 +123,7 @@ TASKS = {
 
         class Talker(Model):
             inputs = [
+                TensorSpec("input", "BYTES", [-1]),  # as in Hugging Face's models
                 TensorSpec("text_input", "BYTES", [-1], text=True, optional=True),
                 TensorSpec("messages", "BYTES", [1], json=True, optional=True),
             ]
@@ -131,6 +132,7 @@ TASKS = {
                 TensorSpec("finish_reason", "BYTES", [-1], default=False),
             ]
             request_parameters = {"ending": "."}
+            check_inputs = False
 
             def predict(self, inputs, context):
                 prompt = [{"role": "prompt", "content": t} for t in inputs.get("text_input", ())]
@@ -146,12 +148,16 @@ TASKS = {
     "ranker": """
         class Ranker(Model):
             inputs = [TensorSpec(name, "BYTES", [-1], text=True) for name in ("query", "document")]
-            outputs = [TensorSpec("score", "FP32", [-1])]
+            outputs = [
+                TensorSpec("words", "INT64", [-1]),
+                TensorSpec("score", "FP32", [-1], default=False),
+            ]
             max_batch_size = 8
 
             def predict(self, inputs, context):
                 pairs = zip(inputs["query"], inputs["document"], strict=True)
-                return {"score": [text.count(query) / 4 for query, text in pairs]}
+                scores = [text.count(query) / 4 for query, text in pairs]
+                return {"score": scores, "words": [len(t.split()) for t in inputs["document"]]}
         """,
     "namer": """
         import json

@@ -11,7 +11,7 @@ import { outputsIn } from "./output-views.js";
 import { copyButton } from "./sharing.js";
 
 export const canChat = ({ task, inputs, sequences }) =>
-  task === "generate" && !sequences && inputs.some((spec) => spec.name === "messages") && inputs.every((spec) => spec.name === "messages" || spec.optional);
+  task === "generate" && !sequences && inputs.some((spec) => spec.name === "messages");
 
 function bubble({ role, content, note }) {
   const text = html("p", {}, content);

@@ -6,12 +6,16 @@ import { checkbox, html, notify } from "./dom.js";
 import { isObject, parse } from "./exact-json.js";
 import { readNumbers } from "./number-text.js";
 
+const MOST_UNFOLDED = 8;
+const USUAL_PARAMETERS = ["max_tokens", "temperature", "top_p", "seed"];
+
 const section = (title, ...parts) => html("fieldset", { class: "field" }, html("legend", {}, title), parts);
 
 /** `read` gives no names if the default outputs are chosen. */
-export function outputFields({ outputs, is_function }, draft) {
+export function outputFields({ outputs, is_function, task_output: needed }, draft) {
   if (outputs.length < 2 || is_function) return { read: () => [] };
-  const boxes = outputs.map((spec) => checkbox(html("span", { class: "mono" }, spec.name), spec.default));
+  const isWithheld = outputs.some((spec) => spec.name === needed && !spec.default); // The task's view needs it.
+  const boxes = outputs.map((spec) => checkbox(html("span", { class: "mono" }, spec.name), isWithheld ? spec.name === needed : spec.default));
   boxes.forEach(([box], at) => draft.keep(`output ${outputs[at].name}`, box));
 
   function read() {
@@ -46,8 +50,12 @@ export function parameterFields({ parameters }, draft) {
     return draft.keep(`parameter ${name}`, control);
   });
   const labels = parameters.map(({ name }, at) => html("label", { class: "mono" }, html("span", {}, name), controls[at]));
+  const isFolded = (at) => parameters.length > MOST_UNFOLDED && !USUAL_PARAMETERS.includes(parameters[at].name) && !controls[at].value;
+  const grid = (folded) => html("div", { class: "parameters" }, labels.filter((_, at) => isFolded(at) === folded));
+  const [usual, more] = [grid(false), grid(true)];
   return {
-    element: labels.length > 0 && section("Parameters", html("div", { class: "parameters" }, labels)),
+    element: labels.length > 0 && section("Parameters", usual,
+      more.firstChild && html("details", {}, html("summary", {}, `${more.children.length} more`), more)),
     read: () => Object.fromEntries(parameters.flatMap((each, at) =>
       (controls[at].value ? [[each.name, parameterValue(each, controls[at].value)]] : []))),
   };
