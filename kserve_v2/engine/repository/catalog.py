@@ -113,10 +113,10 @@ class Catalog:
             raise Unavailable(f"model {quoted(step.model)} is not ready: {fault}")
         return model.description
 
-    def index(self) -> list[dict[str, Any]]:
+    def index(self, names: Iterable[str] | None = None) -> list[dict[str, Any]]:
         """On demand, an entry may also have `memory_bytes`, `loads` and `evictions`."""
         entries = []
-        for name in sorted(self.serving.keys() | self.absent.keys()):
+        for name in sorted(self.serving.keys() | self.absent.keys()) if names is None else names:
             serving, status = self.serving.get(name, {}), self.absent.get(name)
             for version, model in serving.items():
                 reason = fault = model.scheduler.fault

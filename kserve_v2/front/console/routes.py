@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 
 from kserve_v2.engine.service import Service
 from kserve_v2.front.console.model_view import model_view
-from kserve_v2.front.console.server_view import server_view
+from kserve_v2.front.console.server_view import ServerView
 from kserve_v2.front.http.routing import Handler, json_reply
 from kserve_v2.protocol.errors import InvalidRequest, quoted
 
@@ -40,6 +40,8 @@ OPEN_PATHS = frozenset({*_FILES, "/ui/"})
 
 
 def add_console(app: Starlette, service: Service) -> None:
+    view = ServerView(service)
+
     async def without_slash(request: Request) -> Response:
         return RedirectResponse("../ui")  # Relative, like the page's links, for proxies' prefixes.
 
@@ -49,7 +51,7 @@ def add_console(app: Starlette, service: Service) -> None:
         )
         if not re.fullmatch(r"[0-9]{0,9}", start):
             raise InvalidRequest(f"start must be a whole number, got {quoted(start)}")
-        return json_reply(server_view(service, chosen, find, kind, int(start or 0)))
+        return json_reply(view.read(chosen, find, kind, int(start or 0)))
 
     async def model(request: Request) -> Response:
         name, version = (request.query_params.get(key, "") for key in ("name", "version"))

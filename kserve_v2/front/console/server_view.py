@@ -1,4 +1,4 @@
-"""What the console is told each second. Its size does not grow with the number of models."""
+"""What the console is told each second. It loads nothing, and lists only a page of the models."""
 
 from collections import Counter
 from time import monotonic
@@ -7,69 +7,99 @@ from typing import Any
 from kserve_v2.engine.repository.catalog import LOADING, READY, UNLOADED
 from kserve_v2.engine.repository.served import ServedModel
 from kserve_v2.engine.service import Service
+from kserve_v2.observability.stats import Stats
 
 PAGE_SIZE = 50
 
 
-def server_view(service: Service, chosen: str, find: str, kind: str, start: int) -> dict[str, Any]:
-    """One page of the models whose names hold `find`, and the versions of the `chosen` model.
+class ServerView:
+    """The page draws `levels` as they are, and the differences between `totals`."""
 
-    The page draws the differences between the totals.
-    """
-    index = service.catalog.index()
-    serving = {(model.name, model.version): model for model in service.catalog}
-    named = [entry for entry in index if find.casefold() in entry["name"].casefold()]
-    matching = [entry for entry in named if kind in ("", _kind(entry))]
-    start = min(start, max(0, len(matching) - 1) // PAGE_SIZE * PAGE_SIZE)
-    totals: Counter[str] = Counter()
-    for model in serving.values():
-        totals.update(_totals(model))
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._catalog = service.catalog
+        self._seen: dict[int, Stats] = {}  # of the models that were serving at the last look
+        self._gone = _totals(Stats())  # of those that have left, so that the sums never fall
 
-    def described(entry: dict[str, str]) -> dict[str, Any]:
-        model = serving.get((entry["name"], entry.get("version", "")))
-        return {"version": "", "kind": _kind(entry), **entry, **(_serving(model) if model else {})}
+    def read(self, chosen: str, find: str, kind: str, start: int) -> dict[str, Any]:
+        """Lists the models of this `kind` whose names hold `find`, and the `chosen` one."""
+        service, metadata = self._service, self._service.server_metadata()
+        kinds, find = self._kinds(), find.casefold()
+        found = {name: each for name, each in kinds.items() if find in name.casefold()}
+        names = sorted(name for name, each in found.items() if kind in ("", each))
+        start = min(start, max(0, len(names) - 1) // PAGE_SIZE * PAGE_SIZE)
+        return {
+            "name": metadata["name"],
+            "version": metadata["version"],
+            "grpc_port": service.grpc_port,
+            "grpc_tls": bool(service.options.tls_cert),
+            "needs_key": bool(service.options.api_key),
+            "seconds": monotonic(),
+            **self._traffic(),
+            "count": len(kinds),
+            "kinds": Counter(found.values()),
+            "page": {"start": start, "size": PAGE_SIZE, "of": len(names)},
+            "models": self._entries(names[start : start + PAGE_SIZE]),
+            "chosen": self._entries([chosen]),
+        }
 
-    metadata = service.server_metadata()
-    return {
-        "name": metadata["name"],
-        "version": metadata["version"],
-        "grpc_port": service.grpc_port,
-        "grpc_tls": bool(service.options.tls_cert),
-        "needs_key": bool(service.options.api_key),
-        "seconds": monotonic(),
-        "totals": totals,
-        "waiting": sum(model.waiting for model in serving.values()),
-        "count": len(index),
-        "kinds": Counter(map(_kind, named)),
-        "page": {"start": start, "size": PAGE_SIZE, "of": len(matching)},
-        "models": list(map(described, matching[start : start + PAGE_SIZE])),
-        "chosen": [described(entry) for entry in index if entry["name"] == chosen],
-    }
+    def _kinds(self) -> dict[str, str]:
+        kinds = {
+            name: _kind(each.state, each.reason) for name, each in self._catalog.absent.items()
+        }
+        for name in self._catalog.serving:
+            kinds[name] = "failed" if self._catalog.find(name, "").scheduler.fault else "ready"
+        return kinds
+
+    def _traffic(self) -> dict[str, Any]:
+        models = list(self._catalog)
+        before, self._seen = self._seen, {id(each): each for each in (m.stats for m in models)}
+        for key in before.keys() - self._seen.keys():
+            self._gone.update(_totals(before[key].summed()))
+        totals, levels = self._gone.copy(), {"waiting": sum(model.waiting for model in models)}
+        for stats in self._seen.values():
+            totals.update(_totals(stats))
+        if demand := self._service.demand:
+            now = demand.residency()
+            totals.update(loads=now.loads.total(), evictions=now.evictions.total())
+            levels["waiting"] += now.waiting
+            levels |= {"memory_bytes": now.used_bytes, "limit_bytes": now.limit_bytes}
+        return {"on_demand": bool(demand), "totals": totals, "levels": levels}
+
+    def _entries(self, names: list[str]) -> list[dict[str, Any]]:
+        entries = self._catalog.index(names)
+        for entry in entries:
+            entry["kind"] = _kind(entry["state"], entry.get("reason", ""))
+            version = entry.setdefault("version", "")
+            if model := self._catalog.serving.get(entry["name"], {}).get(version):
+                entry |= self._serving(model)
+        return entries
+
+    def _serving(self, model: ServedModel) -> dict[str, Any]:
+        return {
+            "platform": model.signature.platform,
+            "is_default": model is self._catalog.find(model.name, ""),
+            "copy": f"{id(model)}/{model.fingerprint}",  # When it changes, the specs may too.
+            "levels": {"waiting": model.waiting},
+            "totals": _totals(model.stats),
+        }
 
 
-def _kind(entry: dict[str, str]) -> str:
-    if entry["state"] in (READY, LOADING):
-        return entry["state"].lower()
-    return UNLOADED if entry.get("reason") == UNLOADED else "failed"
+def _kind(state: str, reason: str) -> str:
+    if state in (READY, LOADING):
+        return "ready" if state == READY else "loading"
+    return "unloaded" if reason == UNLOADED else "failed"
 
 
-def _serving(model: ServedModel) -> dict[str, Any]:
-    return {
-        "platform": model.signature.platform,
-        "copy": str(id(model)),  # It changes on a reload, when the specs may too.
-        "waiting": model.waiting,
-        "totals": _totals(model),
-    }
-
-
-def _totals(model: ServedModel) -> dict[str, float]:
-    stats = model.stats
-    return {
-        "answered": stats.answered.count,
+def _totals(stats: Stats) -> Counter[str]:
+    answered = stats.answered
+    totals: dict[str, Any] = {
+        "answered": answered.count,
         "failed": stats.failures.total(),
         "stopped": stats.cancelled,
-        "seconds": stats.answered.seconds,
+        "seconds": answered.seconds,
         "queue_seconds": stats.queue_seconds,
         "batches": sum(calls.count for calls in stats.batches.values()),
         "batch_rows": sum(rows * calls.count for rows, calls in stats.batches.items()),
     }
+    return Counter(totals)

@@ -211,3 +211,36 @@ def test_it_works_under_a_root_path(page):
         expect(send(page)).to_contain_text("[false, false]")
         assert "x [False False]" in run_code(page, "Python")
     assert set(paths) == {"team"}
+
+
+def test_thousands_of_models_can_be_searched_and_none_loads_unasked(page, tmp_path):
+    first = write_model(tmp_path / "store-0000", SOURCES["area"])
+    for number in range(1, 2000):
+        (tmp_path / f"store-{number:04}").mkdir()
+        (tmp_path / f"store-{number:04}/model.py").hardlink_to(first / "model.py")
+    rows = region(page, "Models").locator("tbody tr")
+    with serve(tmp_path, "--model-control-mode=on-demand") as server:
+        page.goto(f"http://{server.http}/ui")
+        expect(rows).to_have_count(50)
+        button(page, "Next").click()
+        expect(region(page, "Models")).to_contain_text("51 to 100 of 2,000")
+        assert len(server.get("/ui/api/server").body) < 10_000
+        page.get_by_label("Find a model").fill("E-123")
+        expect(rows).to_have_count(10)
+        rows.get_by_role("link", name="store-1234").click()
+        expect(button(page, "Load it now")).to_be_visible()
+        assert server.get("/ui/api/model?name=store-1234").status == 404
+        assert server.get("/ui/api/server").json["totals"]["loads"] == 0
+
+        button(page, "Load it now").click()
+        expect(send(page)).to_contain_text("[0.25]")
+        expect(page.get_by_text(re.compile(r"1 answered · [\d.]+ [kM]B · 1 load"))).to_be_visible()
+        assert server.request("POST", "/v2/repository/models/store-1234/unload").status == 200
+        expect(page.locator("main > header .pill")).to_have_text("Unloaded")
+        assert server.get("/ui/api/server").json["totals"]["answered"] == 1
+        expect(send(page)).to_contain_text("[0.25]")
+
+        page.get_by_role("link", name="Overview").click()
+        button(page, "Ready 1").click()
+        expect(rows).to_have_text([re.compile(r"store-1234.*Ready.*[\d.]+ [kM]B20")])
+        expect(page.get_by_label("Memory of the models")).to_contain_text(re.compile(r"MBof \d"))

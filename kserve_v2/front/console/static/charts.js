@@ -1,16 +1,17 @@
-// Live charts of rate, latency, batch size and queue depth.
+// Live charts of traffic, and of the memory and loads of a server that loads on demand.
 
 import { html, show, svg } from "./dom.js";
-import { duration, rounded } from "./format.js";
+import { bytes, duration, rounded } from "./format.js";
 import { WINDOW_SECONDS, pointsOf } from "./history.js";
 
 const LEAST_SECONDS = 20;
 const [WIDTH, HEIGHT] = [200, 50];
+const perSecond = (value) => `${rounded(value)}/s`;
 
 // A mean over no requests is NaN, as is anything while the server is silent. That leaves a gap.
 const CHARTS = [
   {
-    title: "Request rate", format: (value) => `${rounded(value)}/s`,
+    title: "Request rate", format: perSecond,
     read: (point) => (point.answered + point.failed + point.stopped) / point.elapsed,
     parts: ["failed", "stopped"].map((name) => ({ name, read: (point) => point[name] / point.elapsed })),
   },
@@ -21,6 +22,13 @@ const CHARTS = [
   },
   { title: "Mean batch size", format: rounded, read: (point) => point.batch_rows / point.batches },
   { title: "Queue depth", format: rounded, read: (point) => point.waiting },
+];
+const ON_DEMAND_CHARTS = [
+  { title: "Memory of the models", format: bytes, read: (point) => point.memory_bytes, limit: (point) => point.limit_bytes },
+  {
+    title: "Loads", format: perSecond, read: (point) => point.loads / point.elapsed,
+    parts: [{ name: "evicted", read: (point) => point.evictions / point.elapsed }],
+  },
 ];
 
 /** The unbroken stretches of a series, each as a list of [x, y]. */
@@ -33,7 +41,7 @@ function stretches(points, read, place) {
   return all.filter((stretch) => stretch.length);
 }
 
-function chart({ title, format, read, parts = [] }, points) {
+function chart({ title, format, read, limit, parts = [] }, points) {
   const isUnknown = points.at(-1)?.isGap && points.length > 1;
   const latest = points.findLast((point) => Number.isFinite(read(point)));
   const peak = Math.max(0, ...points.map(read).filter(Number.isFinite));
@@ -49,14 +57,16 @@ function chart({ title, format, read, parts = [] }, points) {
     html("figcaption", { class: "muted" }, title),
     html("div", { class: "row" },
       html("strong", {}, latest && !isUnknown ? format(read(latest)) : "–"),
+      limit && latest && html("span", { class: "muted" }, `of ${format(limit(latest))}`),
       !isUnknown && drawn.map((part) => html("span", { class: part.name }, `${format(part.read(latest))} ${part.name}`))),
     svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
       main.map(area), main.map(line("line")), drawn.map((part) => stretches(points, part.read, place).map(line(`line ${part.name}`)))),
     html("div", { class: "axis muted" },
-      html("span", {}, `last ${Math.round(span)} s`), html("span", {}, latest ? `peak ${format(peak)}` : "no requests yet")));
+      html("span", {}, `last ${Math.round(span)} s`), html("span", {}, latest ? `peak ${format(peak)}` : "nothing yet")));
 }
 
 export function charts() {
   const element = html("div", { class: "charts" });
-  return { element, update: (key) => show(element, CHARTS.map((each) => chart(each, pointsOf(key)))) };
+  const update = (key, onDemand) => show(element, [...CHARTS, ...(onDemand ? ON_DEMAND_CHARTS : [])].map((each) => chart(each, pointsOf(key))));
+  return { element, update };
 }

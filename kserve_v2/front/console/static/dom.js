@@ -36,8 +36,8 @@ export const card = (title, extra, ...body) =>
 export const notice = (kind, text) =>
   html("p", { class: `notice ${kind}`, role: kind === "bad" ? "alert" : null }, text);
 
-export const empty = (title, text) =>
-  html("div", { class: "empty" }, html("strong", {}, title), html("p", {}, text));
+export const empty = (title, text, action) =>
+  html("div", { class: "empty" }, html("strong", {}, title), html("p", {}, text), action);
 
 export const tag = (text) => html("span", { class: "tag" }, text);
 

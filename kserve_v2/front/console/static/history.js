@@ -15,7 +15,7 @@ function changeOf(last, now) {
   const change = Object.entries(now.totals).map(([name, total]) => [name, total - last?.totals[name]]);
   // Totals fall when the server starts again, and nothing is known of that time.
   const isKnown = elapsed > 0 && elapsed < WINDOW_SECONDS && change.every(([, each]) => !(each < -1e-6));
-  return isKnown ? { ...Object.fromEntries(change), elapsed, waiting: now.waiting } : { isGap: true };
+  return isKnown ? { ...Object.fromEntries(change), ...now.levels, elapsed } : { isGap: true };
 }
 
 /** With no `server`, it did not answer. What was not heard of gets a gap. */
@@ -24,7 +24,7 @@ export function record(server) {
   const models = server ? [...server.models, ...server.chosen].filter((each) => each.totals) : [];
   const heard = new Map([...(server ? [[EVERY_MODEL, server]] : []), ...models.map((each) => [keyOf(each), each])]);
   for (const key of new Set([...series.keys(), ...heard.keys()])) {
-    const now = heard.has(key) ? { totals: heard.get(key).totals, waiting: heard.get(key).waiting, seconds: server.seconds } : undefined;
+    const now = heard.has(key) ? { ...heard.get(key), seconds: server.seconds } : undefined;
     const sinceLast = now?.seconds - series.get(key)?.last?.seconds;
     if (sinceLast > 0 && sinceLast < LEAST_SECONDS) continue; // Over so short a time, one call would be a spike.
     const recent = pointsOf(key).filter((point) => point.at > at - WINDOW_SECONDS);

@@ -1,12 +1,12 @@
 // One version of one model: the one that is named, or else the one that answers.
 
-import { read } from "./api.js";
+import { read, request } from "./api.js";
 import { charts } from "./charts.js";
 import { chat, canChat } from "./chat.js";
 import { details } from "./details.js";
-import { card, empty, html, notice, show, showIfChanged, switcher, tag } from "./dom.js";
+import { button, card, empty, html, notice, show, showIfChanged, switcher, tag } from "./dom.js";
 import { stringify } from "./exact-json.js";
-import { count } from "./format.js";
+import { bytes, count, plural } from "./format.js";
 import { keyOf } from "./history.js";
 import { faultOf, linkTo, mainVersion, statePill } from "./states.js";
 import { tryIt } from "./try-it.js";
@@ -17,8 +17,24 @@ function manner(model) {
   return model.max_batch_size > 0 && `batches of up to ${model.max_batch_size} rows`;
 }
 
-const totalsText = ({ answered, failed, stopped }) =>
-  [`${count(answered)} answered`, failed && `${count(failed)} failed`, stopped && `${count(stopped)} stopped`].filter(Boolean).join(" · ");
+const figuresOf = ({ totals, memory_bytes: memory, loads, evictions }) => [
+  totals && `${count(totals.answered)} answered`, totals?.failed && `${count(totals.failed)} failed`, totals?.stopped && `${count(totals.stopped)} stopped`,
+  memory && bytes(memory), loads && plural(loads, "load"), loads && plural(evictions, "eviction"),
+].filter(Boolean).join(" · ");
+
+/** Looking at a model must not load it, since that may evict another. */
+function notServing(name, kind, onDemand) {
+  if (!onDemand || kind === "loading" || kind === "unknown") return empty("This model is not serving", "Its form and charts appear once it loads.");
+  const fault = html("div", { class: "field" });
+  const load = button(kind === "failed" ? "Try again" : "Load it now", async () => {
+    load.disabled = true;
+    await request(`v2/models/${encodeURIComponent(name)}`).catch((error) => {
+      show(fault, notice("bad", error.message));
+      load.disabled = false;
+    });
+  }, { class: "primary" });
+  return [empty("This model is not loaded", "It loads on its first call. Its form appears then.", load), fault];
+}
 
 export function modelPage(name, version, leaving) {
   const [state, facts, versions] = [html("span"), html("span", { class: "row" }), html("span", { class: "row versions" })];
@@ -48,7 +64,7 @@ export function modelPage(name, version, leaving) {
     const numbered = siblings.map((each) => each.version).filter(Boolean);
     traffic.update(keyOf(entry));
     traffic.element.hidden = !entry.totals && !described;
-    show(totals, entry.totals && totalsText(entry.totals));
+    show(totals, figuresOf(entry));
     showIfChanged(state, entry.kind, () => statePill(entry));
     showIfChanged(reason, [entry.kind, entry.reason], () => faultOf(entry) && notice(entry.kind === "ready" ? "wait" : "bad", entry.reason));
     showIfChanged(versions, [entry.version, numbered], () => numbered.map((each) =>
@@ -61,7 +77,7 @@ export function modelPage(name, version, leaving) {
         if (!described) show(body, notice("bad", error.message));
       });
     } else if (!copy && !described) {
-      show(body, card("Try it", null, empty("This model is not serving", "Its form and charts appear once it loads.")));
+      showIfChanged(body, entry.kind, () => card("Try it", null, notServing(name, entry.kind, server.on_demand)));
     }
     asked = copy;
   }

@@ -16,7 +16,7 @@ export function navigation(list) {
     const isListed = server.models.some((entry) => entry.name === chosen);
     const entries = isListed ? server.models : [...server.chosen.filter((entry) => entry.name === chosen), ...server.models];
     const named = [...Map.groupBy(entries, (entry) => entry.name).values()].map(mainVersion);
-    const more = server.page.of - server.models.length;
+    const more = server.page.of - new Set(server.models.map((entry) => entry.name)).size;
     search.hidden = server.count <= MOST_WITHOUT_SEARCH && !search.value;
     showIfChanged(top, [chosen === null], () => link("#", chosen === null, "Overview"));
     showIfChanged(links, [chosen, more, named.map((each) => [each.name, each.kind])], () => [

@@ -18,10 +18,12 @@ export const stateDot = ({ kind }) =>
 export const faultOf = ({ kind, reason }) => (kind === "failed" || kind === "ready") && reason;
 
 /** The version that answers when none is named, or else the one that says why none does. */
-export const mainVersion = (versions) => versions.findLast((entry) => entry.totals) ?? versions.at(-1);
+export const mainVersion = (versions) => versions.find((entry) => entry.is_default) ?? versions.at(-1);
 
 /** What is left of the last answer once the server has stopped giving them. */
 export function withUnknownStates(server) {
   const unknown = (entry) => ({ ...entry, kind: "unknown" });
-  return { ...server, kinds: {}, models: server.models.map(unknown), chosen: [...new Map([...server.models, ...server.chosen].map((each) => [`${each.version}/${each.name}`, unknown(each)])).values()] };
+  const models = server.models.map(unknown);
+  const unlisted = server.chosen.filter(({ name }) => !models.some((entry) => entry.name === name)).map(unknown);
+  return { ...server, kinds: {}, models, chosen: [...models, ...unlisted] }; // Any of them may be opened meanwhile.
 }
