@@ -45,7 +45,9 @@ async def _report(finder: Finder, models: dict[str, Found], options: Options) ->
     finally:
         await service.loader.stop()
         service.templates.stop()
-    lines += [f"skipped     {folder}: it holds no model" for folder in finder.skipped]
+    for folder in finder.skipped:
+        lines.append(f"skipped     {folder}: it holds no model")
+        lines += [f"  ignored   {note}" for note in finder.notes_on(folder)]
     differing = {model.name for model in catalog if model.description.warnings}
     lines.append(f"{verdicts['served']} served, {verdicts['cannot run']} cannot run")
     lines[-1] += f", {len(differing)} would answer differently" if differing else ""

@@ -147,7 +147,7 @@ def _tune(given: argparse.Namespace) -> int:
 def _check(given: argparse.Namespace) -> int:
     configure_logging(settings_for(logging.ERROR) | {"log_error": False})  # The report says it all.
     layout = installed_layouts()[given.layout].alone() if given.layout else None
-    options = {key: getattr(given, key) for key in flags.ENVIRONMENT_FLAGS}
+    options = {key: getattr(given, key) for key in (*flags.ENVIRONMENT_FLAGS, "model_arguments")}
     report, all_run = uvloop.run(check(given.path, layout, **options))
     print(report)
     return 0 if all_run else 1

@@ -52,6 +52,7 @@ class Column:
     is_parsed: bool = False  # text of which that code makes dates
     is_categorical: bool = False  # whether it had pandas' `category` dtype
     refuses_unknown: bool = False  # whether a new category is then an error
+    may_be_number: bool = False  # text, to whose model 7 and "7" are the same
     dates: Dates = field(default_factory=Dates)
 
     @property
@@ -61,6 +62,10 @@ class Column:
     @property
     def is_text(self) -> bool:
         return self.datatype is Datatype.BYTES
+
+    @property
+    def needs_text(self) -> bool:
+        return self.is_text and self.certain and not self.may_be_number
 
     @property
     def is_untyped(self) -> bool:
@@ -76,7 +81,7 @@ class Column:
         if values.dtype.hasobject:
             return self._from_cells(name, values)
         is_float = Datatype.of(values.dtype).kind == "float"
-        if self.is_text and (self.certain or self.is_parsed or self.kind is Kind.DATE):
+        if self.needs_text or (self.is_text and (self.is_parsed or self.kind is Kind.DATE)):
             if is_float and np.isnan(values).all():
                 return self._from_cells(name, np.full(len(values), None))
             fault = f"it takes {self.kind} as BYTES, got {Datatype.of(values.dtype)}"

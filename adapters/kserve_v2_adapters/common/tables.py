@@ -239,7 +239,7 @@ class Table:
             )
         if array.dtype.hasobject:
             return np.asarray(self._text_matrix(name, array))
-        if any(column.is_text and column.certain for column in self.columns if self._has_text):
+        if any(column.needs_text for column in self.columns if self._has_text):
             raise bad_input(name, f"the model takes text as BYTES, got {Datatype.of(array.dtype)}")
         matrix = widen(array, self.floats)
         if self._has_categories and matrix.dtype == np.float64 and array.shape[1] == width:

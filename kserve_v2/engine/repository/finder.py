@@ -1,7 +1,7 @@
 """Finds what is on disk now, in our layout or another's. It blocks, so it runs in a thread."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -224,17 +224,22 @@ class Finder:
         ]
 
     def _read_own(self, folder: Path, name: str) -> list[tuple[str, Found]]:
-        notes: list[str] = []
+        notes = self.notes_on(folder)
         try:
             with named_faults():
-                for layout in self._foreign:
-                    notes += getattr(layout, "notes_on", lambda folder: [])(folder)
                 sources = self.own.read(folder, name, toml := read_model_toml(folder))
         except LoadError as error:
             return [(name, Found(folder, error=". ".join([str(error), *notes])))]
         sources = [replace(source, notes=(*source.notes, *notes)) for source in sources]
-        fault = "" if sources else ". ".join(notes)
+        fault = ". ".join(notes) if folder in self.paths and not sources else ""
         return [(name, Found(folder, sources, fault, rules=toml.rules))] if sources or fault else []
+
+    def notes_on(self, folder: Path) -> list[str]:
+        """What the other layouts see in it that will not be acted on."""
+        with suppress(OSError):
+            askers = [each.notes_on for each in self._foreign if hasattr(each, "notes_on")]
+            return [note for ask in askers for note in ask(folder)]
+        return []
 
 
 def _record(entries: Entries, entry: str, read: list[tuple[str, Found]]) -> None:

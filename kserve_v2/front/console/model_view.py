@@ -36,7 +36,7 @@ def model_view(model: ServedModel, service: Service) -> dict[str, Any]:
     return {
         "name": model.name,
         # The page's calls name a version only where there is a choice.
-        "version": model.version if len(service.catalog.serving[model.name]) > 1 else "",
+        "version": model.version if len(service.catalog.serving.get(model.name, ())) > 1 else "",
         "task": task and task.name,
         "task_output": task and task.output,
         "streaming": signature.streaming or (generates and signature.streams_on_request),

@@ -13,18 +13,18 @@ RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
     {
         "age": np.where(RNG.uniform(size=90) < 0.2, np.nan, RNG.uniform(18, 80, 90)),
-        "city": RNG.choice(["Oslo", "Lima", "Łódź"], 90),
+        "city": RNG.choice(["Oslo", "007", "Łódź"], 90),
         "zone": RNG.integers(3, size=90) * 7,
         "note": RNG.choice(["very good tea", "bad old tea", "good day"], 90),
         "member": RNG.uniform(size=90) < 0.5,
     }
 )
-COUNTS = FRAME["zone"] + (FRAME["city"] == "Oslo") * 7 + FRAME["note"].str.contains("bad") * 7
-LABELS = np.array(["low", "mid", "high"])[COUNTS // 7 % 3]
+COUNTS = FRAME["zone"] + (FRAME["city"] == "007") * 7 + FRAME["note"].str.contains("bad") * 7
+LABELS = np.array(["low", "mid", "high"])[(COUNTS // 7 + FRAME["member"]) % 3]
 MATRIX = FRAME[["age", "zone"]].astype(object).to_numpy()
 RECORDS = json.loads(FRAME[:12].to_json(orient="records", double_precision=15))
 QUIET = {"iterations": 12, "verbose": False, "allow_writing_files": False, "thread_count": 1}
-COLUMNS = {"cat_features": ["city", "zone"], "text_features": ["note"]}
+COLUMNS = {"cat_features": ["city", "zone", "member"], "text_features": ["note"]}
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +92,12 @@ def test_a_matrix_may_hold_categories(server, models):
 def test_a_value_that_catboost_refuses_is_named(server, change, said):
     reply = server.request("POST", "/predictions/labels", [RECORDS[0], RECORDS[1] | change])
     assert reply.status == 400 and said in reply.error
+
+
+def test_a_category_that_the_model_knows_by_another_spelling_is_refused(server):
+    padded = [row | {"zone": f"0{row['zone']}"} for row in RECORDS]
+    reply = server.request("POST", "/predictions/counts", padded)
+    assert reply.status == 400 and "seems new to the model, which knows" in reply.error
 
 
 def test_mlservers_runtime_gives_labels(server, models):

@@ -16,7 +16,7 @@ class CatBoostModel(SklearnModel):
     max_batch_size = MOST_ROWS  # It scores each row on its own, so nothing needs probing.
 
     def _read(self) -> Any:
-        check_options(self.options, {"columns": dict, "threads": int})
+        check_options(self.options, {"threads": int})
         # The file does not record its class, and the class decides what `predict` gives.
         model = read_model(self.file, "CatBoostClassifier")
         if not len(model.classes_):

@@ -17,7 +17,7 @@ class SageMakerLayout:
         raise LoadError("SageMaker's folders need no --layout; leave it out")
 
     def is_model(self, path: Path) -> bool:
-        return bool(self._hooks_in(path / "code"))
+        return False
 
     def read(self, folder: Path, name: str, config: Mapping[str, Any] | None) -> None:
         return None

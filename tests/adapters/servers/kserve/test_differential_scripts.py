@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -62,8 +63,12 @@ def real_kserve(state):
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory):
-    state = tmp_path_factory.mktemp("shop")
+def state(tmp_path_factory):
+    return tmp_path_factory.mktemp("shop")
+
+
+@pytest.fixture(scope="module")
+def pair(state):
     ours = ["container", place("shop.py", state), *FLAGS, f"--state={state}", "--host=127.0.0.1"]
     recording = Path(__file__).parent / "recorded/scripts.json"
     with (
@@ -131,6 +136,14 @@ def test_v2(pair, model, body, headers):
 def test_metadata_and_its_own_route(pair, path):
     ours, theirs = both(*pair, rest, "GET", path)
     assert ours == theirs
+
+
+def test_a_streams_first_piece_comes_before_its_last_is_made(pair, state):
+    url, body = f"http://{pair[0].http}/v1/models/echo:predict", b'{"words": ["wait", "end"]}'
+    with urllib.request.urlopen(urllib.request.Request(url, body, JSON), timeout=60) as reply:
+        assert reply.read(5) == b"wait "
+        (state / "go on").touch()
+        assert reply.read() == b"end "
 
 
 def listing(server):

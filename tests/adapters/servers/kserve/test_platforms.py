@@ -212,4 +212,4 @@ def test_check_names_the_hooks(tmp_path):
         (tmp_path / name / "code/inference.py").write_text("def model_fn(model_dir): ...")
     report = run("check", tmp_path, env={"GATE": "/"}).stdout
     assert re.search("ignored .*ours/code/inference.py holds SageMaker's hooks", report)
-    assert re.search("because .*theirs/code/inference.py holds SageMaker's hooks", report)
+    assert re.search("ignored .*theirs/code/inference.py holds SageMaker's hooks", report)

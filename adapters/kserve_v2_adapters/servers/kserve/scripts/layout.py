@@ -36,10 +36,7 @@ class ScriptLayout:
     ) -> list[ModelSource] | None:
         if not is_script(file := folder if folder.is_file() else folder / "model.py"):
             return None
-        # As under `python -m`, a package is imported from the folder above it.
-        folders = file.parents[1 if file.name == "__main__.py" else 0], file.parent
-        return [
-            ModelSource(
-                name, "", _ADAPTER, file, (*dict.fromkeys(folders),), _SETTINGS, {}, DIALECT
-            )
-        ]
+        folders: tuple[Path, ...] = (file.parent,)
+        if file.name == "__main__.py":  # As under `python -m`, imports start above its package.
+            name, folders = file.parent.name, (file.parents[1], *folders)
+        return [ModelSource(name, "", _ADAPTER, file, folders, _SETTINGS, {}, DIALECT)]

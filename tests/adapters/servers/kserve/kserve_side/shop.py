@@ -62,7 +62,8 @@ class Echo(kserve.Model):
     async def words(self, words):
         for word in words:
             yield word + " "
-            await asyncio.sleep(0)
+            while word == "wait" and not (given.state / "go on").exists():
+                await asyncio.sleep(0.01)
 
 
 class Warming(kserve.Model):
