@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,9 @@ import numpy as np
 import pytest
 
 from adapters.servers.kserve.image import DEPLOY
-from harness import launch, serve, tensor, write_model
+from harness import serve, tensor, write_model
 from kserve_v2.engine.repository.finder import Finder
+from kserve_v2_adapters.servers.tfserving.layout import TensorFlowServingLayout
 
 FROZEN = """
     platform: "tensorflow_graphdef" max_batch_size: 8
@@ -126,16 +128,25 @@ def test_code_beside_a_saved_model_is_the_model(root, tmp_path):
     assert source.file.name == "model.py"
 
 
-def test_the_container_stands_in_for_tensorflow_serving(root, expected, tmp_path):
-    shutil.copytree(root / "dense", tmp_path / "models", ignore=shutil.ignore_patterns("*.toml"))
-    (tmp_path / "models/3").mkdir()  # Its files are still being copied.
+def test_the_status_lists_the_versions(server):
+    fine = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
+    for path, versions in {"dense": "21", "dense/versions/1": "1"}.items():
+        status = server.get(f"/v1/models/{path}").json["model_version_status"]
+        assert status == [{"version": each, **fine} for each in versions]
+
+
+def test_the_container_takes_tensorflow_servings_flags(root, tmp_path):
+    """The load is made to fail before it imports TensorFlow, which is slow."""
+    for version in "23":
+        (tmp_path / version).mkdir()
+    shutil.copytree(root / "dense/1", tmp_path / "1")
+    (tmp_path / "2/saved_model.pb").touch()
+    (tmp_path / "model.toml").write_text("[options]\nunknown = 1")
     flags = ["--model_name=flowers", "--port=0", "--rest_api_port=0"]
-    flags += [f"--model_base_path={tmp_path}/models", "--rest_api_timeout_in_ms=60000"]
-    env = {"KSERVE_V2_HOST": "127.0.0.1", "PATH": str(Path(sys.executable).parent)}
-    with launch(*flags, command=[DEPLOY / "bin/tensorflow_model_server"], env=env) as server:
-        fine = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
-        status = server.get("/v1/models/flowers").json["model_version_status"]
-        assert status == [{"version": "2", **fine}]
-        reply = predict(server, "flowers/versions/2", instances=expected["x"])
-        np.testing.assert_allclose(reply.json["predictions"], expected["dense"], 1e-5)
-        assert predict(server, "flowers/versions/1", instances=expected["x"]).status == 404
+    flags += [f"--model_base_path={tmp_path}", "--rest_api_timeout_in_ms=60000"]
+    env = os.environ | {"KSERVE_V2_HOST": "127.0.0.1", "PATH": str(Path(sys.executable).parent)}
+    command = [DEPLOY / "bin/tensorflow_model_server", *flags]
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert 'model "flowers" failed to load: unknown option' in result.stderr
+    [source] = TensorFlowServingLayout().alone().read(tmp_path, "flowers", None)
+    assert source.file == tmp_path / "2"

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from contextlib import contextmanager
 
 import joblib
 import numpy as np
@@ -52,16 +51,10 @@ def model_folder(image):
     return folder.rename(folder.with_name("model"))
 
 
-@contextmanager
-def on_sagemaker(image, **variables):
-    joblib.dump(PIPELINE, (folder := model_folder(image)) / "model.joblib")
-    with image.start(sagemaker(folder, **variables), folder) as server:
-        yield server
-
-
 @pytest.fixture(scope="module")
 def endpoint(image):
-    with on_sagemaker(image) as server:
+    joblib.dump(PIPELINE, (folder := model_folder(image)) / "model.joblib")
+    with image.start(sagemaker(folder), folder) as server:
         yield server
 
 
@@ -120,16 +113,14 @@ def test_a_bad_call_names_its_fault(endpoint, body, kind, accept, status, said):
 
 
 def test_batch_transform_gets_a_line_for_each_line(image):
-    with on_sagemaker(image, SAGEMAKER_BATCH="true") as server:
-        lines = FRAME.to_json(orient="records", lines=True)
-        for kind, body in {
-            "text/csv": "size,city\n" + CSV,
-            "application/jsonl": "\n" + lines,
-        }.items():
-            reply = invoke(server, body.replace("\n", "\n\n", 2), kind)
-            answers = [float(line) if line else None for line in reply.body.splitlines()]
-            assert reply.headers["content-type"] == kind
-            assert answers == pytest.approx([None, None, EXPECTED[0], None, *EXPECTED[1:]])
+    folder = write_model(model_folder(image), SCALE)
+    with image.start(sagemaker(folder, SAGEMAKER_BATCH="true", GATE="/"), folder) as server:
+        for kind, body, lines in (
+            ("text/csv", "a,b\n1,2\n\n3,4", b"\n2.0,4.0\n\n6.0,8.0\n"),
+            ("application/jsonl", "\n[1,2]\n\n[3,4]\n", b"\n[2.0,4.0]\n\n[6.0,8.0]\n"),
+        ):
+            reply = invoke(server, body, kind)
+            assert (reply.headers["content-type"], reply.body) == (kind, lines)
 
 
 def test_vertex_ai_finds_the_port_open_while_the_model_is_fetched(image):
