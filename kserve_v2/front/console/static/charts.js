@@ -45,9 +45,10 @@ function chart({ title, format, read, limit, parts = [] }, points) {
   const isUnknown = points.at(-1)?.isGap && points.length > 1;
   const latest = points.findLast((point) => Number.isFinite(read(point)));
   const peak = Math.max(0, ...points.map(read).filter(Number.isFinite));
+  const top = Math.max(peak, ...parts.flatMap((part) => points.map(part.read)).filter(Number.isFinite));
   const now = points.at(-1)?.at;
   const span = Math.min(WINDOW_SECONDS, Math.max(LEAST_SECONDS, now - points[0]?.at || 0));
-  const place = (at, value) => [WIDTH * (1 - (now - at) / span), HEIGHT * (1 - (0.9 * value) / (peak || 1))];
+  const place = (at, value) => [WIDTH * (1 - (now - at) / span), HEIGHT * (1 - (0.9 * value) / (top || 1))];
   const line = (kind) => (stretch) =>
     svg("path", { class: stretch.length > 1 ? kind : `${kind} lone`, d: `M${stretch.join("L")}h0` });
   const area = (stretch) => svg("path", { class: "area", d: `M${stretch.join("L")}V${HEIGHT}H${stretch[0][0]}Z` });
