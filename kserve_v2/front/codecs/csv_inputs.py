@@ -58,9 +58,9 @@ def _table_of(text: str, signature: Signature) -> Table:
     try:
         return named_table(text, [s.name for s in specs if not s.optional] or [specs[0].name])
     except InvalidRequest:
-        spec = specs[0]
-        takes_documents = spec.text or (nameless_input(signature) and not signature.check_inputs)
-        if len(specs) > 1 or spec.datatype.kind != "bytes" or not takes_documents:
+        nameless = None if signature.check_inputs else nameless_input(signature)
+        spec = nameless or specs[0]
+        if spec.datatype.kind != "bytes" or not (nameless or (spec.text and len(specs) == 1)):
             raise
         table = first_table(text)
         if sum(map(bool, table.header)) > 1:

@@ -11,6 +11,7 @@ from kserve_v2.front.codecs.plain_inputs import from_columns
 from kserve_v2.protocol.errors import InvalidRequest, listed, quoted
 from kserve_v2.protocol.messages import Tensors
 from kserve_v2.protocol.specs import Signature, TensorSpec
+from kserve_v2.protocol.tasks import task_of
 
 # Each is a list of JSON values, or an array of the input's own datatype.
 Columns: TypeAlias = dict[str, Any]
@@ -34,7 +35,12 @@ def from_table(columns: Columns, signature: Signature) -> Tensors:
 
 
 def nameless_input(signature: Signature) -> TensorSpec | None:
+    """The input that takes a column of any name. A text model may have optional ones beside it."""
     specs = signature.inputs
+    if len(specs) > 1 and not (signature.check_inputs or signature.takes_table):
+        specs = tuple(spec for spec in specs if not spec.optional)
+        if len(specs) == 1 and task_of(signature):
+            return specs[0]
     return specs[0] if len(specs) == 1 and specs[0].name == NAMELESS else None
 
 

@@ -113,6 +113,13 @@ def test_the_query_sets_the_tasks_parameters(server, sst2):
     assert declared["truncation"] == {"type": "boolean", "default": True}
 
 
+def test_a_tables_one_column_may_have_any_name(server, sst2):
+    frame = {"dataframe_records": [{"review": "A joy"}]}
+    for kind, body in {"text/csv": "review\nA joy\n", "application/json": frame}.items():
+        reply = server.request("POST", "/predictions/sst2", body, {"content-type": kind})
+        assert list(map(json.loads, reply.json["output"])) == nearly(sst2("A joy"))
+
+
 def test_pairs_are_read_as_pairs(server, sst2):
     pairs = [["A joy?", "A dull mess."], ["Dull?", "No, a joy. " * 200]]
     expected = nearly([sst2({"text": a, "text_pair": b}, truncation=True) for a, b in pairs])

@@ -26,7 +26,7 @@ from harness import ROOT, serve, tensor
 from kserve_v2 import LoadError
 from kserve_v2_adapters.frameworks.huggingface.model import HuggingFaceModel
 
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI says so of completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated", "ignore:::torch.onnx")
 MINILM, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 SMOL, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
 TEXTS = [" Café?\n", "東京 is big 🙂", *("The ferry leaves at Noon. " * n for n in (1, 2, 9))]
@@ -53,6 +53,24 @@ def save_modules(root, tokenizer):
         modules=steps, prompts=prompts, default_prompt_name="query", truncate_dim=10
     )
     model.save(str(root / "modules"), create_model_card=False)
+
+
+def save_onnx_reranker(folder, tokenizer):
+    config = transformers.BertConfig(**TINY, num_labels=1, attn_implementation="eager")
+    model = transformers.BertForSequenceClassification(config).eval()
+    for part in (model, tokenizer):
+        part.save_pretrained(folder)
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    sample = tokenizer(["a", "b c"], ["d", "e"], padding=True, return_tensors="pt")
+    torch.onnx.export(
+        model,
+        tuple(sample[name] for name in names),
+        folder / "model.onnx",
+        input_names=names,
+        output_names=["logits"],
+        dynamic_axes={name: {0: "rows", 1: "tokens"} for name in names},
+        dynamo=False,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +107,7 @@ def root(tmp_path_factory):
     }.items():
         for part in parts:
             part.save_pretrained(root / name)
+    save_onnx_reranker(root / "scores", tokenizer)
     tokenizer.model_max_length = 1 << 20
     tokenizer.save_pretrained(root / "endless")
     options = {
@@ -97,6 +116,7 @@ def root(tmp_path_factory):
         "SmolLM2-135M-Instruct": f'model = "{SMOL}"\ncache_tokens = 512',
         "whisper": f'model = "{WHISPER}"\nmax_seconds = 5',
         "endless": "cache_tokens = 50000",
+        "cramped": 'model = "../endless"\ncache_tokens = 128',
         "labels": "max_pixels = 1000000",
     }
     for name in {*options, *(each.name for each in root.iterdir())}:
@@ -232,6 +252,26 @@ def test_scores_equal_the_cross_encoders(server):
     )
 
 
+def test_a_reranker_runs_its_onnx_file(root, server):
+    assert "scores/model.onnx runs in ONNX Runtime" in server.log
+    library, query, texts = CrossEncoder(str(root / "scores")), "When?", [*TEXTS, LONG]
+
+    def scores(**fields):
+        body = {"model": "scores", "query": query, "documents": texts, **fields}
+        results = server.request("POST", "/v1/rerank", body).json["results"]
+        return [each["relevance_score"] for each in sorted(results, key=lambda e: e["index"])]
+
+    expected = library.predict([(query, text) for text in texts])
+    assert scores(truncation=True) == pytest.approx(expected, abs=1e-4)
+    assert scores(max_tokens_per_doc=1)[-1] == pytest.approx(
+        library.predict((query, "An")), abs=1e-4
+    )
+    table = server.request(
+        "POST", "/predictions/scores", "text\na\nb", {"content-type": "text/csv"}
+    )
+    assert len(table.json["output"]) == 2
+
+
 def test_the_guides_search_runs(server):
     page = (ROOT / "docs/guides/search.md").read_text()
     [(source, printed)] = re.findall(r"```python\n(.*?)```\n.*?```text\n(.*?)```", page, re.S)
@@ -297,6 +337,12 @@ def test_the_sampling_fields_act(client):
     assert words(temperature=1e-30) == greedy != words(temperature=2)
     for penalty in ("frequency_penalty", "presence_penalty"):
         assert words(**repeats, **{penalty: 2}) != words(**repeats)
+
+
+def test_a_full_cache_changes_no_text(client):
+    ask = {"prompt": [*TEXTS, "a", "b"], "max_tokens": 70, "temperature": 1, "seed": 1}
+    roomy, tight = (client.completions.create(model=m, **ask) for m in ("endless", "cramped"))
+    assert tight.choices == roomy.choices
 
 
 def test_generation_stops_when_its_caller_leaves(client):

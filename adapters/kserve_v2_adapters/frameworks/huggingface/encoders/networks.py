@@ -134,7 +134,7 @@ class OnnxNetwork(Network):
         self.keeps_end = own.get("truncation_side") == "left"
         added = self._tokenizer.get_added_tokens_decoder()
         self.special_ids = {id for id, token in added.items() if token.special}
-        # Older tokenizers number the second text of a pair, though their networks have one type.
+        # A tokenizer may number the second text of a pair, though its network has only one type.
         self._has_types = config.get("type_vocab_size", 0) > 1
 
     def tokenize(self, texts: list[str], pairs: list[str] | None, most: int) -> list[Tokens]:
