@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from time import monotonic
 
 from kserve_v2.engine.options import Options
-from kserve_v2.engine.repository.catalog import Catalog
+from kserve_v2.engine.repository.catalog import UNLOADED, Catalog
 from kserve_v2.engine.repository.control import Control
 from kserve_v2.engine.repository.finder import Found
 from kserve_v2.engine.repository.loader import Loader, NoRoom
@@ -78,6 +78,10 @@ class Demand:
         return Residency(memory.used, memory.limit, waiting, catalog.loads, catalog.evictions)
 
     def _is_backing_off(self, name: str) -> bool:
+        """An unload call, or the removal of its folder, ends that."""
+        status = self._catalog.absent.get(name)
+        if status is None or status.reason == UNLOADED:
+            self._backoffs.pop(name, None)
         return name in self._backoffs and monotonic() < self._backoffs[name][1]
 
     async def _load(self, name: str, queue: LoadQueue) -> None:

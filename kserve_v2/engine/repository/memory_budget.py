@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import random
 from collections import deque
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -26,8 +27,10 @@ log = logging.getLogger("kserve_v2")
 _DEFAULT_SHARE = 0.8  # The rest is for the front process, and for calls under way.
 _PATIENCE_SECONDS = 1.0  # for a busy model to become idle, before a load is refused
 _LONGEST_TURN_SECONDS = 2.0  # A load that takes longer no longer holds back the next.
-_MEASURED_A_SECOND = 16  # Each costs the kernel a walk through a worker's pages.
-_STALE_SECONDS = 30.0  # Even an idle model may grow.
+# To tell a worker's own pages from shared ones takes about 5 ms, and to count them all far less.
+_MEASURED_A_SECOND, _COUNTED_A_SECOND = 4, 64
+_NOTABLE_BYTES = 1 << 20
+_STALE_SECONDS = 60.0  # A count misses pages that were shared, and child processes.
 
 
 class MemoryBudget:
@@ -82,8 +85,7 @@ class MemoryBudget:
             for model in models:
                 if not model.scheduler.is_idle:
                     model.last_busy = now
-            due = [m for m in models if m.measured_at < max(m.last_used, now - _STALE_SECONDS)]
-            await self._measure(sorted(due, key=lambda m: m.measured_at)[:_MEASURED_A_SECOND])
+            await self._measure(await self._most_changed(models, now))
             for name in unused_since(self._residents(), now - self._idle_seconds):
                 self._evict(name, "it was idle")
             while self._excess(0) > 0 and (oldest := to_free(self._residents(), 1)):
@@ -163,15 +165,31 @@ class MemoryBudget:
             self._loader.remove(name)
             self._catalog.evictions[name] += 1
 
+    async def _most_changed(self, models: list[ServedModel], now: float) -> list[ServedModel]:
+        used = [each for each in models if each.last_used > each.measured_at]
+        used = random.sample(used, min(len(used), _COUNTED_A_SECOND))
+        counts: list[int] = await read_disk(list, map(resident_bytes, _pids(used)))
+        change = {m: abs(count - m.resident_bytes) for m, count in zip(used, counts, strict=True)}
+        due = sorted((m for m in used if change[m] > _NOTABLE_BYTES), key=lambda m: -change[m])
+        stale = [m for m in models if now - m.measured_at > _STALE_SECONDS]
+        return [*due, *sorted(stale, key=lambda m: m.measured_at)][:_MEASURED_A_SECOND]
+
     async def _measure(self, models: Collection[ServedModel]) -> None:
-        began, pids = monotonic(), [model.pool.pids if model.pool else [] for model in models]
-        sizes, self._shared = await read_disk(_read_memory, pids, self._templates.pids)
+        began = monotonic()
+        sizes, self._shared = await read_disk(_read_memory, _pids(models), self._templates.pids)
         for model, size in zip(models, sizes, strict=True):
-            model.memory_bytes, model.measured_at = size, began
+            (model.memory_bytes, model.resident_bytes), model.measured_at = size, began
 
 
-def _read_memory(workers: list[list[int]], templates: list[int]) -> tuple[list[int], int]:
-    return list(map(private_bytes, workers)), resident_bytes(templates)
+def _pids(models: Collection[ServedModel]) -> list[list[int]]:
+    return [model.pool.pids if model.pool else [] for model in models]
+
+
+def _read_memory(
+    workers: list[list[int]], templates: list[int]
+) -> tuple[list[tuple[int, int]], int]:
+    sizes = [(private_bytes(each), resident_bytes(each)) for each in workers]
+    return sizes, resident_bytes(templates)
 
 
 def _file_bytes(sources: Sequence[ModelSource]) -> int:

@@ -53,7 +53,7 @@ class ServedModel:
     load_seconds = 0.0
     held_name = ""  # if it is one of the models that its workers hold
     # For models that load on demand:
-    memory_bytes = 0
+    memory_bytes = resident_bytes = 0  # what is its own, and that with what it shares
     measured_at = 0.0
 
     def __init__(self, scheduler: Scheduler | EnsembleScheduler, cache: ResponseCache) -> None:

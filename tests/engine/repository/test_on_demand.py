@@ -3,6 +3,7 @@
 import gzip
 import json
 import queue
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,11 +27,12 @@ from engine.repository.control import (
     write_ensemble,
 )
 from gates import rows
-from harness import Client, run, serve, tensor, triton_inputs, wait_for, write_model
+from harness import ROOT, Client, run, serve, tensor, triton_inputs, wait_for, write_model
 from kserve_v2 import Server
 from kserve_v2.engine.repository.finder import Finder
 
 X = {"x": np.array([[1]])}
+EMBED = {"model": "cold", "input": "a"}
 V1 = {"instances": [[1]]}
 RELAY = """
 class Relay(Model):
@@ -99,6 +101,7 @@ CALLS = {
     "grpc metadata": lambda s: over_grpc(s, "get_model_metadata", "cold").versions == ["1"],
     "grpc config": lambda s: over_grpc(s, "get_model_config", "cold").config.max_batch_size == 8,
     "no version": lambda s: "no version" in s.get("/v2/models/cold/versions/2").error,
+    "openai": lambda s: "embed" in posted(s, "/v1/embeddings", EMBED)["error"]["message"],
     "bad input": lambda s: s.post("cold", tensor("z", "INT64", [[1]])).status == 400,
 }
 
@@ -122,6 +125,8 @@ def test_callers_on_every_route_wait_for_one_load(server, models, tmp_path):
     assert (entry["state"], entry["loads"], entry["evictions"]) == ("READY", 1, 0)
     assert entry["memory_bytes"] > 100_000 < server.metric("kserve_v2_model_memory_bytes")
     assert server.metric("kserve_v2_model_loads_total", model="cold") == 1
+    guide = (ROOT / "docs/guides/many-models.md").read_text()
+    assert len([server.metric(name) for name in re.findall(r"`(kserve_v2_\w+)`", guide)]) == 6
     assert "cold" in [each.name for each in over_grpc(server, "get_model_repository_index").models]
 
 
@@ -207,6 +212,8 @@ def test_a_failed_load_is_tried_again_later(server, models, tmp_path):
     assert all("the weights are missing" in each.error for each in replies)
     assert len(tries.read_text()) < 10
     assert is_ready(server)
+    assert unload(server, "broken").status == 200
+    assert "the weights are missing" in server.post("broken", rows(1)).error
     write_copy(models / "broken", 6)
     wait_for(lambda: factor(server, "broken") == 6, "the next try")
 
@@ -239,6 +246,22 @@ def test_the_start_and_unknown_names_read_no_model(tmp_path, monkeypatch):
         assert b"model=" not in client.get("/metrics").body
         assert factor(client, "m7") == 2
         assert read == ["folder", "m7"]
+
+
+def test_a_call_that_waits_is_answered_and_logged_before_the_server_stops(tmp_path):
+    gate = LoadGate(tmp_path)
+    write_copy(tmp_path / "last", 3, gate.code)
+    flags = ("--model-control-mode=on-demand", "--access-log", "--grpc-engine=aio")
+    with serve(tmp_path, *flags) as server, ThreadPoolExecutor(1) as threads:
+        call = threads.submit(server.infer, "last", X)
+        try:
+            gate.reached()
+            server.process.terminate()
+            wait_for(lambda: not is_ready(server), "the server to begin stopping")
+        finally:
+            gate.open()
+        assert (call.result()["y"], server.process.wait(60)) == (3, 0)
+        assert server.log.count("call answered with") == 1
 
 
 def test_the_flags_need_the_mode(tmp_path):
