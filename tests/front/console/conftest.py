@@ -19,14 +19,14 @@ NO_OTHER_HOSTS = [
 ]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def server(tmp_path_factory):
     folder = write_models(tmp_path_factory.mktemp("models"))
     with serve(folder, "--exit-on-error=false") as running:
         yield running
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     chromium = tool("chromium")
     with sync_playwright() as playwright:
