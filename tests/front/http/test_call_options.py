@@ -129,7 +129,7 @@ def test_the_metadata_the_console_and_openapi_list_what_is_declared(server):
     assert about["parameters"] == declared
     assert about["outputs"][1]["parameters"] == {"columns": COLUMNS}
     view = server.get("/ui/api/model?name=scorer").json
-    assert view["parameters"][:2] == [["threshold", "number", "0.5"], ["top_k", "integer", ""]]
+    assert view["parameters"] == [{"name": name, **each} for name, each in declared.items()]
     paths = server.get("/openapi.json").json["paths"]
     for path in ROUTES.values():
         listed = {
