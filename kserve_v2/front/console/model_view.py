@@ -35,8 +35,8 @@ def model_view(model: ServedModel, service: Service) -> dict[str, Any]:
     defaults = asdict(Settings())
     return {
         "name": model.name,
-        # The page's calls name a version only where there is a choice.
-        "version": model.version if len(service.catalog.serving.get(model.name, ())) > 1 else "",
+        "version": model.version,
+        "has_other_versions": len(service.catalog.serving.get(model.name, ())) > 1,
         "task": task and task.name,
         "task_output": task and task.output,
         "streaming": signature.streaming or (generates and signature.streams_on_request),

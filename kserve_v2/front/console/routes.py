@@ -51,7 +51,7 @@ def add_console(app: Starlette, service: Service) -> None:
         )
         if not re.fullmatch(r"[0-9]{0,9}", start):
             raise InvalidRequest(f"start must be a whole number, got {quoted(start)}")
-        return json_reply(view.read(chosen, find, kind, int(start or 0)))
+        return json_reply(view.read(chosen, find, kind, int(start) if start else None))
 
     async def model(request: Request) -> Response:
         name, version = (request.query_params.get(key, "") for key in ("name", "version"))

@@ -21,13 +21,17 @@ class ServerView:
         self._seen: dict[int, Stats] = {}  # of the models that were serving at the last look
         self._gone = _totals(Stats())  # of those that have left, so that the sums never fall
 
-    def read(self, chosen: str, find: str, kind: str, start: int) -> dict[str, Any]:
-        """Lists the models of this `kind` whose names hold `find`, and the `chosen` one."""
+    def read(self, chosen: str, find: str, kind: str, start: int | None) -> dict[str, Any]:
+        """Lists the models of this `kind` whose names hold `find`, and the `chosen` one.
+
+        With no `start`, they are all on one page.
+        """
         service, metadata = self._service, self._service.server_metadata()
         kinds, find = self._kinds(), find.casefold()
         found = {name: each for name, each in kinds.items() if find in name.casefold()}
         names = sorted(name for name, each in found.items() if kind in ("", each))
-        start = min(start, max(0, len(names) - 1) // PAGE_SIZE * PAGE_SIZE)
+        size = len(names) if start is None else PAGE_SIZE
+        start = min(start or 0, max(0, len(names) - 1) // PAGE_SIZE * PAGE_SIZE)
         return {
             "name": metadata["name"],
             "version": metadata["version"],
@@ -38,8 +42,8 @@ class ServerView:
             **self._traffic(),
             "count": len(kinds),
             "kinds": Counter(found.values()),
-            "page": {"start": start, "size": PAGE_SIZE, "of": len(names)},
-            "models": self._entries(names[start : start + PAGE_SIZE]),
+            "page": {"start": start, "size": size, "of": len(names)},
+            "models": self._entries(names[start : start + size]),
             "chosen": self._entries([chosen]),
         }
 
@@ -80,6 +84,7 @@ class ServerView:
             "platform": model.signature.platform,
             "is_default": model is self._catalog.find(model.name, ""),
             "copy": f"{id(model)}/{model.fingerprint}",  # When it changes, the specs may too.
+            "waiting": model.waiting,
             "levels": {"waiting": model.waiting},
             "totals": _totals(model.stats),
         }

@@ -191,6 +191,7 @@ def test_a_stream_keeps_its_order_through_a_load(server, models):
 
 def test_probes_and_the_console_load_nothing(server, models):
     write_copy(models / "asleep", 2)
+    write_copy(models / "also-asleep", 2)  # /invocations would call a model that is alone.
     for path in ("/v2/models/asleep/ready", "/v1/models/asleep", "/ui/api/server", "/openapi.json"):
         assert server.get(path).status == 200
     assert over_grpc(server, "is_model_ready", "asleep")

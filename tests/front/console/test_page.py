@@ -224,7 +224,8 @@ def test_thousands_of_models_can_be_searched_and_none_loads_unasked(page, tmp_pa
         expect(rows).to_have_count(50)
         button(page, "Next").click()
         expect(region(page, "Models")).to_contain_text("51 to 100 of 2,000")
-        assert len(server.get("/ui/api/server").body) < 10_000
+        assert len(server.get("/ui/api/server?start=0").body) < 10_000
+        assert len(server.get("/ui/api/server").json["models"]) == 2000
         page.get_by_label("Find a model").fill("E-123")
         expect(rows).to_have_count(10)
         rows.get_by_role("link", name="store-1234").click()

@@ -45,6 +45,7 @@ export function modelPage(name, version, leaving) {
   /** The form outlasts a reload or a restart that leaves the model's description the same. */
   async function describe(entry, server) {
     const model = await read(`ui/api/model?${new URLSearchParams({ name, version: entry.version })}`);
+    if (!model.has_other_versions) model.version = ""; // Calls name a version only where there is a choice.
     if (stringify(model) === described) return;
     described = stringify(model);
     replaced?.abort();
