@@ -18,7 +18,7 @@ from tables import Record, distinct, median, table
 COUNT, AT_START, ROOM = 1000, 30, 100
 ROWS = ("at-start", "first-call", "zipf", "ten-times")
 # Each of their loads takes far longer, and each of Triton's far more memory.
-PEER_LOADS = {"triton": 8, "mlserver": 20}
+PEER_LOADS = {"triton": 4, "mlserver": 6}
 ZIPF_EXPONENT = 1.1
 CALLERS = 4
 STEADY_CALLS_A_SECOND, PROBES_A_SECOND = 20, 100
