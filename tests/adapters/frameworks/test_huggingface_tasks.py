@@ -23,7 +23,8 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from harness import ROOT, serve, tensor
-from kserve_v2 import LoadError
+from kserve_v2 import InvalidRequest, LoadError
+from kserve_v2_adapters.frameworks.huggingface.media import decode_sound
 from kserve_v2_adapters.frameworks.huggingface.model import HuggingFaceModel
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated", "ignore:::torch.onnx")
@@ -272,11 +273,11 @@ def test_a_reranker_runs_its_onnx_file(root, server):
     assert len(table.json["output"]) == 2
 
 
-def test_the_guides_search_runs(server):
+def test_the_guides_search_runs(server, capsys):
     page = (ROOT / "docs/guides/search.md").read_text()
     [(source, printed)] = re.findall(r"```python\n(.*?)```\n.*?```text\n(.*?)```", page, re.S)
-    command = [sys.executable, "-c", source.replace("127.0.0.1:8000", server.http)]
-    assert subprocess.check_output(command, text=True) == printed
+    exec(source.replace("127.0.0.1:8000", server.http), {})
+    assert capsys.readouterr().out == printed
 
 
 def test_chats_that_share_passes_get_the_librarys_text(server, client):
@@ -386,6 +387,16 @@ def test_a_transcript_equals_the_pipelines(client):
     )
     reply = client.audio.transcriptions.create(model="whisper", file=file, language="en")
     assert (reply.text, reply.usage.seconds) == (expected["text"].strip(), 1)
+
+
+@pytest.mark.parametrize("kind", ["WAV", "FLAC", "OGG", "MP3"])
+def test_a_sound_read_in_blocks_equals_one_read_whole(kind):
+    file = sound_file(3, kind, 22_050)
+    samples, rate = soundfile.read(io.BytesIO(file), dtype="float32")
+    whole = soxr.resample(samples.mean(axis=1), rate, 16_000)
+    np.testing.assert_allclose(decode_sound("audio", file, 16_000, 3), whole, atol=1e-5)
+    with pytest.raises(InvalidRequest, match=r"cut short|damaged"):
+        decode_sound("audio", file[: len(file) * 8 // 10], 16_000, 3)
 
 
 def image_file(size, kind="PNG", **options):

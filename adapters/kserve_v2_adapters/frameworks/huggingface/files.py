@@ -76,7 +76,9 @@ def _check_tokenizer(model: str, tokenizer: Any) -> None:
 
 def _unreadable(model: str, error: Exception) -> LoadError:
     fix = "check the name, and that this machine can reach the hub"
-    if Path(model).exists():
+    if isinstance(error, ImportError):
+        fix = "install that package beside kserve-v2"
+    elif Path(model).exists():
         fix = "save both the model and its tokenizer there with save_pretrained"
     cause = f"{type(error).__name__}: {summary(error)}"
     return LoadError(f"transformers cannot load {quoted(model, 300)} ({cause}); {fix}")

@@ -12,8 +12,10 @@ from kserve_v2_adapters.common.tensors import Array, Tensors, bad_input, listed
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _MOST_ASPECT = 100  # A processor enlarges the short side to a fixed size, and the long one with it.
 _MOST_RATE, _BLOCK_SAMPLES, _LEAST_SECONDS = 384_000, 1 << 16, 0.1
-# A WAV file that was written to a pipe claims about 2 or 4 GiB.
-_CUT_SHORT = re.compile(r"^data : \d{1,9} \(should be", re.M)
+# In libsndfile's notes. A whole WAV file that was written to a pipe claims about 2 or 4 GiB.
+_CUT_SHORT = re.compile(r"^data : \d{1,9} \(should be|end-of-stream bit.\nOgg: Junk", re.M)
+_MP3_LENGTH = re.compile(rb"(Xing|Info)\0\0\0")  # Without this header, its length is a guess.
+_MP3_FRAME = 1152
 _AS_BYTES = "send the file's own bytes, not a URL, a path or base64 text"
 
 
@@ -63,6 +65,8 @@ def decode_sound(name: str, file: bytes, rate: int, most_seconds: int) -> Array:
         with soundfile.SoundFile(BytesIO(file)) as sound:
             if _CUT_SHORT.search(sound.extra_info) or sound.samplerate > _MOST_RATE:
                 raise bad_input(name, f"the file is cut short, or its rate is over {_MOST_RATE} Hz")
+            # Else it seeks after each block, and that spoils the MP3 frames which follow.
+            sound.seekable = lambda: False
             resampler = soxr.ResampleStream(sound.samplerate, rate, 1)
             size = min(_BLOCK_SAMPLES // sound.channels, sound.samplerate)
             while len(block := sound.read(size, "float32", always_2d=True)):
@@ -71,6 +75,12 @@ def decode_sound(name: str, file: bytes, rate: int, most_seconds: int) -> Array:
                         name, f"the sound is over {most_seconds} seconds long; split it"
                     )
                 blocks.append(resampler.resample_chunk(block.mean(axis=1)))
+            if (
+                sound.format == "MP3"
+                and frames < sound.frames - _MP3_FRAME
+                and _MP3_LENGTH.search(file)
+            ):
+                raise bad_input(name, "the file is cut short")
             blocks.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
     except soundfile.SoundFileError:
         fault = f"it is damaged, or is not WAV, FLAC, Ogg or MP3; convert it, and {_AS_BYTES}"

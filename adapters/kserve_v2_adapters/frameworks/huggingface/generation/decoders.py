@@ -81,6 +81,7 @@ class LoneDecoder:
                 ids,
                 attention_mask=torch.ones_like(ids),
                 max_new_tokens=most,
+                max_length=None,  # Else each call warns that the config has one.
                 do_sample=False,
                 repetition_penalty=1.0,
                 num_beams=beams,
