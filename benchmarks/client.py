@@ -93,14 +93,14 @@ class Pool:
 def closed_loop(server: Started, calls: Sequence[Call], connections: int, seconds: float) -> Record:
     with _pool(server, calls, connections) as pool:
         pool.warm_up()
-        counts = server.rows_and_calls()
-        began = time.perf_counter()
+        used, began = server.cpu_seconds(), time.perf_counter()
         while time.perf_counter() < began + seconds:
             while pool.idle:
                 pool.send(time.perf_counter())
             pool.receive(0.1)
         pool.drain()
-        return pool.figures(began) | {"batch": server.mean_batch_since(counts)}
+        figures = pool.figures(began)
+        return figures | {"cpu_ms": (server.cpu_seconds() - used) / figures["requests"] * 1000}
 
 
 def open_loop(server: Started, call: Call, rate: float, seconds: float, seed: int) -> Record:

@@ -1,4 +1,4 @@
-"""Measures kserve-v2 beside Triton, MLServer and KServe, and prints the medians as Markdown."""
+"""Measures kserve-v2 beside Triton, MLServer, KServe and Infinity, and prints Markdown."""
 
 import argparse
 import json
@@ -41,7 +41,7 @@ SECTIONS = {
     "layout": Section("The same Triton model on both", throughput.TRITON_LAYOUT, *_THROUGHPUT),
     "script": Section("The same KServe script on both", throughput.SCRIPT, *_THROUGHPUT),
     "tables": Section("CSV beside JSON", csv_tables.ROWS, csv_tables.run, csv_tables.report),
-    "embeddings": Section("MiniLM embeddings", embeddings.ROWS, embeddings.run, embeddings.report),
+    "embeddings": Section("Text models", embeddings.ROWS, embeddings.run, embeddings.report),
     "latency": Section("The forest under Poisson load", latency.ROWS, latency.run, latency.report),
     "growth": Section("Large requests", growth.ROWS, growth.run, growth.report),
     "idle": Section("Idle models", idle_models.ROWS, idle_models.run, idle_models.report),

@@ -85,8 +85,9 @@ def command_for(server: str, peers: Path, models: Path, ports: list[int]) -> lis
 
 @contextmanager
 def started(
-    command: list[str], ports: list[int], models: Sequence[str], folder: Path
+    command: list[str], ports: list[int], models: Sequence[str], folder: Path, is_v2: bool = True
 ) -> Iterator[Started]:
+    """A server that does not speak v2 is ready once it listens."""
     with tempfile.TemporaryFile("w+") as log:
         began = time.monotonic()
         process = subprocess.Popen(
@@ -99,7 +100,7 @@ def started(
         children: list[psutil.Process] = []
         is_up = partial(is_ready, ports[0])
         try:
-            awaited = list(models) or [""]
+            awaited = list(models) or [""] * is_v2
             while (awaited := list(dropwhile(is_up, awaited))) or not _listens(ports[1]):
                 if process.poll() is not None or time.monotonic() - began > 180:
                     log.seek(0)
