@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
+from urllib.parse import parse_qsl
 
 from kserve_v2.front.codecs import function_calls
-from kserve_v2.front.codecs.codec import JSON, Encode, Encoded
+from kserve_v2.front.codecs.codec import JSON, QUERY, Encode, Encoded
 from kserve_v2.front.codecs.json_data import from_json, nesting_of
 from kserve_v2.front.codecs.json_text import parse_optional_object
 from kserve_v2.front.codecs.json_writer import flat, write_json
@@ -15,7 +16,7 @@ from kserve_v2.front.codecs.plain_inputs import from_columns
 from kserve_v2.front.codecs.v2_requests import decode_document, read_parameters
 from kserve_v2.protocol.errors import InvalidRequest, quoted
 from kserve_v2.protocol.messages import InferRequest, InferResponse, Tensors
-from kserve_v2.protocol.specs import TensorSpec
+from kserve_v2.protocol.specs import Signature, TensorSpec
 from kserve_v2.protocol.target import Target
 from kserve_v2.protocol.tensors import bad_input
 
@@ -31,10 +32,25 @@ def decode_generate(
     if target.signature.is_function:
         request = function_calls.from_generate(document, headers, target)
         return request, partial(_encode_result, target)
-    return _decode_flat(document, target), partial(_encode_flat, target.dialect.non_finite)
+    request = _decode_flat(
+        document,
+        target,
+        _usual_outputs(target.signature, headers) if "text_input" in document else (),
+    )
+    return request, partial(_encode_flat, target.dialect.non_finite)
 
 
-def _decode_flat(document: dict[str, Any], target: Target) -> InferRequest:
+def _usual_outputs(signature: Signature, headers: Mapping[bytes, bytes]) -> tuple[str, ...]:
+    """A language model that can also give a pipeline's `output` gives its text on this route."""
+    if signature.streams_on_request and signature.default_outputs == ("output", "text_output"):
+        is_named = "outputs" in dict(parse_qsl(headers.get(QUERY, b"").decode("latin-1")))
+        return () if is_named else ("text_output",)
+    return ()
+
+
+def _decode_flat(
+    document: dict[str, Any], target: Target, outputs: tuple[str, ...]
+) -> InferRequest:
     signature, batched = target.signature, target.batched
     inputs: Tensors = {}
     id, others = "", {}
@@ -56,7 +72,7 @@ def _decode_flat(document: dict[str, Any], target: Target) -> InferRequest:
             inputs[key] = from_json(key, spec.datatype, _shape_of(spec, value, batched), value)
         else:
             parameters[key] = value
-    request = target.request(inputs, parameters)
+    request = target.request(inputs, parameters, outputs)
     request.id = id
     return request
 

@@ -328,6 +328,17 @@ def test_completions_and_tritons_generate_equal_the_librarys(
     assert "".join(json.loads(each)["text_output"] for each in events) == expected[2]
 
 
+def test_infer_gives_the_pipelines_result_whatever_the_input_is_called(server):
+    def outputs(name):
+        inputs = [{"name": name, "datatype": "BYTES", "shape": [1], "data": [TEXTS[0]]}]
+        body = {"inputs": inputs, "parameters": {"max_new_tokens": 3, "do_sample": False}}
+        return server.request("POST", "/v2/models/endless/infer", body).json["outputs"]
+
+    [output] = outputs("text_input")
+    assert output["name"] == "output"
+    assert [output] == outputs("prompt")
+
+
 def test_the_sampling_fields_act(client):
     def words(**fields):
         ask = {"model": "endless", "prompt": "a", "max_tokens": 40, "extra_body": fields}

@@ -40,7 +40,7 @@ _OUTPUTS = (
 
 
 class Generator(SharingModel):
-    """A causal model's input of any other name goes to transformers' pipeline, for `output`."""
+    """A causal model's default output is `output`, which transformers' pipeline gives."""
 
     own_options: ClassVar[Mapping[str, type]] = {
         "max_length": int,
@@ -48,7 +48,7 @@ class Generator(SharingModel):
         "dtype": str,
     }
     streams_on_request = True
-    check_outputs = False  # The default output depends on the input's name.
+    check_outputs = False  # The default output depends on the inputs.
     max_concurrency = 32
     _batch: BatchDecoder | None = None
     _pipeline: TextPipeline | None = None
@@ -87,7 +87,7 @@ class Generator(SharingModel):
         self._alone.thread.shutdown()
 
     async def answer(self, request: Request) -> Tensors:
-        is_plain = request.inputs.keys().isdisjoint((PROMPT, CHAT))
+        is_plain = CHAT not in request.inputs
         wanted = request.outputs or ("output" if is_plain and self._pipeline else "text_output",)
         if self._pipeline and wanted == ("output",):
             parameters = self.parameters_of(request.parameters)
