@@ -51,21 +51,28 @@ class Writer:
             whole = body if isinstance(body, bytes) else b"".join(body)
             self.write(_WHOLE % (FIRST_LINES[status], lines, size, whole))
         elif not self._transport.is_closing():
-            head, self._last_size = _WHOLE % (FIRST_LINES[status], lines, size, b""), size
-            self._write_large([head, body] if isinstance(body, bytes) else [head, *body])
+            head = _WHOLE % (FIRST_LINES[status], lines, size, b"")
+            pieces = [head, body] if isinstance(body, bytes) else [head, *body]
+            if self._transport.get_extra_info("ssl_object"):
+                self._slicing = asyncio.create_task(self._write_in_slices(pieces, size))
+                return
+            self._written, self._last_size = self._written + len(head) + size, size
+            self._transport.writelines(pieces)
         self.on_written()
 
-    def _write_large(self, pieces: list[bytes | memoryview]) -> None:
-        self._written += sum(map(len, pieces))
-        if not self._transport.get_extra_info("ssl_object"):
-            return self._transport.writelines(pieces)
-        # TLS would pass one large write on whole, and then report nothing as unsent.
+    async def _write_in_slices(self, pieces: list[bytes | memoryview], size: int) -> None:
+        """TLS hands all that it holds to the socket's buffer, and then reports nothing unsent."""
+        self.hold_tensors(size)
         for piece in pieces:
             for start in range(0, len(piece), _TLS_SLICE):
-                self._transport.write(memoryview(piece)[start : start + _TLS_SLICE])
-        return None
+                self.write(memoryview(piece)[start : start + _TLS_SLICE])
+                await self.drain()
+                if self._transport.is_closing():
+                    return
+        self.hold_tensors(-size)
+        self.on_written()
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         if not self._transport.is_closing():
             self._written += len(data)
             self._transport.write(data)

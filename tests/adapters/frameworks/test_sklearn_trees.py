@@ -168,7 +168,7 @@ def test_named_columns_go_by_their_names_and_keep_their_checks(load, walked):
     for inputs, words in [
         (sent | {"e": rows[:, 0]}, "no such column"),
         (sent | {"a": rows[:5, 0]}, "has 5 rows"),
-        (sent | {"a": np.array([b"1"] * 20, object)}, "got BYTES"),
+        (sent | {"a": np.array([b"one"] * 20, object)}, 'input "a".*one'),
         ({"a": rows[:, 0]}, "missing"),
         ({"x": rows[:, :3]}, "matrix of shape"),
         ({"x": rows[:0]}, "is empty"),

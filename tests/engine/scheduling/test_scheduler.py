@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 from kserve_v2 import InvalidRequest, Model, TensorSpec
 from kserve_v2.api.source import ModelSource
+from kserve_v2.engine.options import Options
 from kserve_v2.engine.repository.served import start_scheduler
+from kserve_v2.engine.service import Service
 from kserve_v2.observability.stats import Stats
 from kserve_v2.protocol.messages import Form, InferRequest, types_of
 
@@ -101,7 +103,9 @@ class Caller:
 
 async def started(model, **overrides):
     source = ModelSource("m", "1", model, settings={"isolation": "thread", **overrides})
-    return await start_scheduler(source, Stats(), None, None, lambda: asyncio.sleep(0, 0))
+    return await start_scheduler(
+        source, Stats(), Service(Options()), None, lambda: asyncio.sleep(0, 0)
+    )
 
 
 async def drain(scheduler):

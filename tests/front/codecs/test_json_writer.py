@@ -16,7 +16,7 @@ def texts(array, spelling):
     response = InferResponse({"a": array, "b": array}, {}, {})
     bodies = [
         json_writer.write_json({"x": json_writer.nested("x", array)}, spelling),
-        v1._encode(False, spelling, response)[2],
+        v1.encode_predictions(False, spelling, response)[2],
     ]
     try:
         bodies.append(json_writer.write_json([json_writer.flat("x", array)], spelling))
