@@ -52,7 +52,7 @@ class Writer:
             self.write(_WHOLE % (FIRST_LINES[status], lines, size, whole))
         elif not self._transport.is_closing():
             head = _WHOLE % (FIRST_LINES[status], lines, size, b"")
-            pieces = [head, body] if isinstance(body, bytes) else [head, *body]
+            pieces = [head, *([body] if isinstance(body, bytes) else body)]
             if self._transport.get_extra_info("ssl_object"):
                 self._slicing = asyncio.create_task(self._write_in_slices(pieces, size))
                 return
