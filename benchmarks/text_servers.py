@@ -58,6 +58,8 @@ def serving(server: str, folder: Path, options: Options) -> Iterator[Started]:
     else:
         [port] = free_ports(1)
         command = ["env", "DO_NOT_TRACK=1", "HF_HUB_OFFLINE=1", "OMP_NUM_THREADS=1"]
+        # Left to itself, ONNX Runtime pins a thread to every core, and so escapes the server's.
+        command += ["ORT_INTRA_OP_NUM_THREADS=1"]
         command += [str(options.peers / "infinity/bin/infinity_emb"), "v2", f"--engine={engine}"]
         command += ["--model-id=.", f"--served-model-name={folder.name}", "--device=cpu"]
         command += ["--host=127.0.0.1", f"--port={port}", "--url-prefix=/v1", "--log-level=warning"]
