@@ -20,6 +20,7 @@ from kserve_v2_adapters.frameworks.onnx.providers import choose_providers
 
 log = logging.getLogger("kserve_v2.adapters")
 
+_ONNX_PACKAGES = "onnxruntime 'tokenizers<1'"  # Version 1 has another interface.
 _ONNX_FILES = ("onnx/model.onnx", "model.onnx")
 _ONNX_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
 _ONNX_OUTPUTS = {
@@ -99,7 +100,7 @@ class OnnxNetwork(Network):
     ) -> None:
         self._open_tokenizer(checkpoint)
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        runtime = require("onnxruntime", extra="embeddings", packages="onnxruntime tokenizers")
+        runtime = require("onnxruntime", extra="embeddings", packages=_ONNX_PACKAGES)
         settings = runtime.SessionOptions()
         settings.intra_op_num_threads = thread_count(options)
         # Threads spin only within a pass, and then leave the cores to the server.
@@ -121,7 +122,7 @@ class OnnxNetwork(Network):
         log.info("%s runs in ONNX Runtime", file)
 
     def _open_tokenizer(self, checkpoint: Checkpoint) -> None:
-        tokenizers = require("tokenizers", extra="embeddings", packages="onnxruntime tokenizers")
+        tokenizers = require("tokenizers", extra="embeddings", packages=_ONNX_PACKAGES)
         if not (file := checkpoint.find("tokenizer.json")):
             raise LoadError(f"{checkpoint.source} has no tokenizer.json, which its ONNX file needs")
         self._tokenizer = tokenizers.Tokenizer.from_file(str(file))
